@@ -192,7 +192,7 @@ def test_spacing_never_leaves_the_card_with_nothing_running():
     turns.rendered(Mark(100, 90, 100), 100, ROOMY)
     turns.started(Mark(100, 90, 100), 0)
     assert turns.wait_s(Start(100), []) == 0
-    assert 90 < turns.wait_s(Start(100), [Start(100)]) < 100
+    assert turns.wait_s(Start(100), [Start(100)]) == 90
     assert turns.wait_s(Start(500), [Start(100), Start(200)]) == math.inf
 
 

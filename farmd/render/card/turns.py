@@ -12,14 +12,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 MOST_AUTOMATIC = 6
-# Spacing aims just under a full card. At 100%, frames would pile up on it and never drain.
-_AIM_LOAD = 0.98
-# Frames have piled up on a card that is never idle, and a wider gap parts them sooner.
-_FULL_LOAD, _DRAIN_LOAD = 0.99, 0.95
+# On a card that is never idle, frames may have piled up. Only a wider gap parts them.
+_FULL_LOAD, _DRAIN_LOAD = 0.99, 0.98
 # With no load figure, starts are spread evenly. The margin keeps the spacing itself from slowing them.
 _EVEN_SHARE = 0.8
 # A renderer is added below this load. A first frame also loads kernels and textures, so it must idle more.
 _ADD_BELOW_LOAD, _ADD_BELOW_FIRST_LOAD = 0.88, 0.8
+_START_UP_SHARE = 0.25  # of a first frame's idle time: the guess, until a later frame shows it
 _UNUSED_LOAD = 0.02
 _MEMORY_MARGIN = 1.15
 # A renderer that gets only this share of the cores that it could use is slower, but still fills idle time.
@@ -122,14 +121,15 @@ class Turns:
         load = last.load_since(first) or 0
         card_s = load * (last.at_s - first.at_s) / frames
         shortest_s = min(self._durations_s, default=self._first_s)
-        aim = _DRAIN_LOAD if load > _FULL_LOAD else _AIM_LOAD
+        aim = _DRAIN_LOAD if load > _FULL_LOAD else 1
         return max(card_s / aim, _EVEN_SHARE * shortest_s / self.count)
 
     def _delay_s(self, start: Start) -> float:
         if not start.is_first or self._first_s == math.inf:
             return 0
-        # Until a later frame has ended, half of the first frame's idle time is the guess.
-        return max(self._first_s - min(self._durations_s, default=(self._first_s + self.gap_s) / 2), 0)
+        if not self._durations_s:
+            return max(self._first_s - self.gap_s, 0) * _START_UP_SHARE
+        return max(self._first_s - min(self._durations_s), 0)
 
     def wait_s(self, wanted: Start, running: Sequence[Start]) -> float:
         """How long until that frame may start beside the others. An idle card is never kept waiting."""
