@@ -121,7 +121,12 @@ class Crew:
             self._is_closing, self._piece = True, None
         self._gauge.read_card(view, self._renderers)
         if self._turns.is_automatic:
-            self._gauge.read_renderers(self._renderers)
+            self._gauge.read_renderers(self._renderers, self._turns.count)
+            if view.get("display"):
+                self._turns.limit(1)  # somebody's desktop needs the rest of this card
+            if self._is_warm and self._running and not self._tries_ended:
+                piece = self._running[0].piece
+                self._turns.watch_first(self._gauge.mark(), self._gauge.room(1, piece.left, piece.cards))
         told, now = self._load_told, self._gauge.mark()
         if now.measured_s > told.measured_s:
             self._outbox.send(Load(now.busy_s - told.busy_s, now.measured_s - told.measured_s))
@@ -139,7 +144,7 @@ class Crew:
 
     def _declare_ram(self) -> None:
         """Each renderer counts against the daemon's RAM budget, before it starts."""
-        wanted = self._turns.count
+        wanted = self._turns.loaded
         if wanted < len(self._renderers):
             return  # their RAM is not free yet
         if (allowed := self._budget.allow(wanted, self._gauge.ram_mib / 1024)) < wanted:
@@ -174,13 +179,13 @@ class Crew:
     def _staff(self) -> None:
         """Keep as many warm renderers as the card should have."""
         self._declare_ram()
-        wanted = 0 if not self._is_warm or (self._is_closing and not self._piece) else self._turns.count
+        wanted = 0 if not self._is_warm or (self._is_closing and not self._piece) else self._turns.loaded
         staying = [renderer for renderer in self._renderers if renderer.is_warm and not renderer.is_leaving]
         spare = [renderer for renderer in reversed(staying) if not renderer.current]
         for renderer in spare[: max(len(staying) - wanted, 0)]:
             self._dismiss(renderer)
         # Those that are leaving still count, since their memory is not free yet.
-        while self._order.warm and self._is_warm and len(self._renderers) < min(wanted, self._turns.count):
+        while self._order.warm and self._is_warm and len(self._renderers) < min(wanted, self._turns.loaded):
             try:
                 renderer = self._start(self._order.warm.argv, self._order.warm.env, None)
                 self._outbox.decide(f"renderer {renderer.number} is loading")
@@ -390,8 +395,7 @@ class Crew:
         return outcome
 
     def _reconsider(self, attempt: Try, duration_s: float) -> None:
-        if self._held.view.get("display") and self._turns.is_automatic:
-            self._turns.limit(1)  # somebody's desktop needs the rest of this card
+        self._gauge.read_cores(self._turns.count, attempt.piece.cards)
         room = self._gauge.room(self._turns.count, attempt.piece.left, attempt.piece.cards)
         if decision := self._turns.rendered(self._gauge.mark(), duration_s, room, attempt.is_first):
             now = f"{_renderers(self._turns.count)} from now on, since " if decision.changed else ""

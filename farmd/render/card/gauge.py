@@ -46,6 +46,7 @@ class Gauge:
         self._cpu_s: dict[int, float] = {}  # by renderer, for those that are alive
         self._spent_cpu_s, self._spent_since_s = 0.0, time.monotonic()
         self._cores = self._free_cores = 0.0
+        self._spare_cpu_s = self._spare_ram_mib = 0.0
 
     def mark(self) -> Mark:
         return Mark(time.monotonic(), self._busy_s, self._measured_s)
@@ -74,30 +75,36 @@ class Gauge:
             return f"its memory on the card keeps growing ({format_memory(round(size_mib))} now)"
         return None
 
-    def read_renderers(self, renderers: Sequence[Renderer]) -> None:
+    def read_renderers(self, renderers: Sequence[Renderer], count: int) -> None:
+        """What spare ones take counts as free, or they would stand in the way of being added."""
         if time.monotonic() - self._sampled_s < _SAMPLE_EVERY_S:
             return
         if self._sampled_s == -math.inf:
             _idle_cores()  # the first call only begins the measurement
         self._sampled_s = time.monotonic()
         cpu_s = {renderer.number: renderer.command.activity()[0] for renderer in renderers}
-        self._spent_cpu_s += sum(max(cpu_s[number] - self._cpu_s.get(number, 0), 0) for number in cpu_s)
+        spent_s = [max(cpu_s[number] - self._cpu_s.get(number, 0), 0) for number in cpu_s]
+        sizes_mib = [_ram_mib(renderer) for renderer in renderers]
         self._cpu_s = cpu_s
-        self.ram_mib = max([self.ram_mib, *map(_ram_mib, renderers)])
+        self._spent_cpu_s += sum(spent_s[:count])
+        self._spare_cpu_s += sum(spent_s[count:])
+        self.ram_mib, self._spare_ram_mib = max([self.ram_mib, *sizes_mib]), sum(sizes_mib[count:])
+
+    def read_cores(self, count: int, cards: int) -> None:
+        """Call after a frame, since a part of one says little about the cores."""
+        passed_s = time.monotonic() - self._spent_since_s
+        if passed_s >= 4 * _SAMPLE_EVERY_S or not self._free_cores:
+            self._cores = self._spent_cpu_s / passed_s / count
+            self._free_cores = max(_idle_cores() / cards + self._spare_cpu_s / passed_s, _LEAST_FREE_CORES)
+            self._spent_cpu_s, self._spare_cpu_s, self._spent_since_s = 0, 0, time.monotonic()
 
     def room(self, count: int, frames_left: int, cards: int) -> Room:
         """The shot's other cards want more renderers too, so each gets its share of the machine."""
-        if (
-            passed_s := time.monotonic() - self._spent_since_s
-        ) >= 4 * _SAMPLE_EVERY_S or not self._free_cores:
-            self._cores = self._spent_cpu_s / passed_s / count
-            self._free_cores = max(_idle_cores() / cards, _LEAST_FREE_CORES)
-            self._spent_cpu_s, self._spent_since_s = 0, time.monotonic()
         return Room(
             self._vram_mib,
             self._total_vram_mib - count * self._vram_mib,
             self.ram_mib,
-            _free_ram_mib() / cards,
+            _free_ram_mib() / cards + self._spare_ram_mib,
             self._cores,
             self._free_cores,
             frames_left // cards,
