@@ -78,9 +78,10 @@ class Card:
             idle = [r for r in self.renderers if not r.start and r.ready_at <= self.now]
             starts = [r.start for r in running]
             due = [r for r in idle if self.turns.wait_s(Start(self.now, r.is_new), starts) <= 0]
-            if len(self.renderers) < self.turns.count:
+            self.turns.watch_first(self.mark(), replace(self.room, frames_left=left))
+            if len(self.renderers) < self.turns.loaded:
                 self.renderers.append(Renderer(self.now + self.scene.load_s))
-            elif len(self.renderers) > self.turns.count and idle:
+            elif len(self.renderers) > self.turns.loaded and idle:
                 self.renderers.remove(idle[-1])
             elif left and due:
                 self.start(due[0], len(running))
@@ -173,6 +174,28 @@ def test_the_scarcest_resource_decides_and_is_named(shortage, count, word):
     decision = turns.rendered(Mark(10, 2, 10), 10, replace(ROOMY, **shortage))
     assert turns.count == count
     assert f"{word} allowed" in decision.why
+
+
+@pytest.mark.parametrize(
+    ("per_card", "shortage", "loaded"),
+    [
+        (None, {}, [1, 3, 2, 1, 1]),
+        (None, {"free_ram_mib": 5000}, [1, 2, 2, 1, 1]),
+        (None, {"vram_mib": 40_000, "free_vram_mib": 41_000}, [1] * 5),
+        (None, {"frames_left": 2}, [1] * 5),
+        (2, {}, [2] * 5),
+    ],
+)
+def test_spares_are_loaded_once_the_first_frame_is_on_the_card_and_go_as_it_proves_busy(
+    per_card, shortage, loaded
+):
+    turns, seen = Turns(per_card), []
+    turns.started(Mark(0, 0, 0), 0)
+    for at_s, busy_s in (3, 0), (4, 1), (9, 6), (20, 17), (60, 17):
+        turns.watch_first(Mark(at_s, busy_s, at_s), replace(ROOMY, **shortage))
+        seen.append(turns.loaded)
+        assert turns.count == (per_card or 1)
+    assert seen == loaded
 
 
 def test_nothing_is_added_with_no_load_figure_or_for_a_render_on_the_cpu():

@@ -55,6 +55,8 @@ def render(frame):
         use_card(100)
         time.sleep(0.6)
         use_card(0)
+    if does("linger", frame):
+        use_card(30)
     if does("leak", frame):
         hoard.append(b"x" * (100 << 20))
     if does("hoard", frame):
@@ -80,7 +82,7 @@ note("load")
 time.sleep(next((int(rule[5:]) for rule in rules if rule.startswith("load=")), 0))
 if does_once("hang", "load"):
     time.sleep(600)
-if "crowd" in rules and os.path.exists("out"):  # a later renderer stays in its load, beside a held frame
+if "crowd" in rules and not does_once("crowd", "load"):  # a later renderer stays in its load, beside a held frame
     wait_for_go("crowded")
 if "murder" in rules:  # as a watchdog of memory might
     os.kill(os.getppid(), 9)
