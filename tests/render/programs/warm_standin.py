@@ -82,7 +82,8 @@ note("load")
 time.sleep(next((int(rule[5:]) for rule in rules if rule.startswith("load=")), 0))
 if does_once("hang", "load"):
     time.sleep(600)
-if "crowd" in rules and not does_once("crowd", "load"):  # a later renderer stays in its load, beside a held frame
+# A later renderer stays in its load, beside a held frame.
+if "crowd" in rules and not does_once("crowd", "load"):
     wait_for_go("crowded")
 if "murder" in rules:  # as a watchdog of memory might
     os.kill(os.getppid(), 9)
