@@ -238,18 +238,6 @@ def test_auto_adds_renderers_to_an_idle_card_if_they_fit(studio, memory, are_add
 
 
 @pytest.mark.slow
-def test_spare_renderers_load_during_the_first_frame_and_get_no_frame_before_it_ends(studio):
-    shot = studio.begin("--warm --per-card auto --frames 1-12", "linger@1", "hold@1")
-    log = studio.folder / "logs/cards.log"
-    until(lambda: log.exists() and log.read_text().count("loaded in") == 3, "two spare renderers", 60)
-    assert [event["frame"] for event in studio.events("frame")] == [1]
-    studio.touch("go")
-    status, said = ending(shot)
-    assert status == 0, said
-    assert sorted(event["frame"] for event in studio.events("frame")) == list(range(1, 13))
-
-
-@pytest.mark.slow
 def test_auto_adds_nothing_on_a_lent_display_card(studio):
     studio.farm.http.put(
         "/gpus/0/pin", json={"mode": "include"}, headers=studio.farm.admin

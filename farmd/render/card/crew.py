@@ -101,6 +101,12 @@ class Crew:
     def _running(self) -> list[Try]:
         return [renderer.current for renderer in self._renderers if renderer.current]
 
+    @property
+    def _may_have_spares(self) -> bool:
+        """A program that no profile lets take turns may fill the card's memory just by loading."""
+        takes_turns = self._is_warm and bool(self._job.profile.warm.take_turns)
+        return takes_turns and self._turns.is_automatic and not self._tries_ended
+
     def _must_give_way(self) -> bool:
         if not (self._held.yield_requested and self._order.keeps_lease):
             return False
@@ -124,7 +130,7 @@ class Crew:
             self._gauge.read_renderers(self._renderers, self._turns.count)
             if view.get("display"):
                 self._turns.limit(1)  # somebody's desktop needs the rest of this card
-            if self._is_warm and self._running and not self._tries_ended:
+            if self._may_have_spares and self._running:
                 piece = self._running[0].piece
                 self._turns.watch_first(self._gauge.mark(), self._gauge.room(1, piece.left, piece.cards))
         told, now = self._load_told, self._gauge.mark()
@@ -147,7 +153,8 @@ class Crew:
         wanted = self._turns.loaded
         if wanted < len(self._renderers):
             return  # their RAM is not free yet
-        if (allowed := self._budget.allow(wanted, self._gauge.ram_mib / 1024)) < wanted:
+        allowed = self._budget.allow(wanted, self._gauge.ram_mib / 1024)
+        if allowed < wanted and not self._turns.drop_spares():
             self._turns.limit(allowed)
             self._outbox.decide(f"the RAM budget has no room for {allowed + 1} renderers", tell=True)
 
@@ -233,6 +240,9 @@ class Crew:
 
     def _on_failed_load(self, outcome: Outcome, output: bytes) -> None:
         others = [renderer for renderer in self._renderers if not renderer.is_leaving]
+        if others and self._may_have_spares:
+            self._turns.drop_spares()
+            return
         if others:
             self._turns.limit(len(others))
             if any(renderer.load_s is not None for renderer in others):
@@ -355,6 +365,8 @@ class Crew:
         for_memory = attempt.reader.failure_kind is FailureKind.OUT_OF_MEMORY or attempt.card_was_full
         if not (attempt.had_company and (outcome.status or outcome.failure) and (for_memory or by_kernel)):
             return None
+        if self._may_have_spares:  # they take RAM, but none of the card
+            return "it was killed while spare renderers took RAM" if by_kernel else None
         self._turns.limit(self._turns.count - 1)
         self._outbox.decide(f"memory ran out, so {_renderers(self._turns.count)} from now on", tell=True)
         return "it ran out of memory beside another renderer"

@@ -118,7 +118,7 @@ class Turns:
 
     @property
     def loaded(self) -> int:
-        """How many renderers should be loaded. A spare one gets no frame, and none of the card's memory."""
+        """How many renderers should be loaded. A spare one gets no frame."""
         return min(self.count + (self._spares or 0), self._most)
 
     @property
@@ -172,6 +172,11 @@ class Turns:
             self._spares = max(min(_MOST_SPARES, *room.fits_loaded(1).values()), 0)
         load = now.load_since(self._marks[0]) or 1
         self._spares = min(self._spares, math.ceil(1 / load) - 1) if load < _ADD_BELOW_FIRST_LOAD else 0
+
+    def drop_spares(self) -> bool:
+        """True if there were any. They are only a guess, so their trouble sets no limit for later."""
+        had_any, self._spares = bool(self._spares), 0
+        return had_any
 
     def rendered(self, now: Mark, duration_s: float, room: Room, is_first: bool = False) -> Decision | None:
         """Note a good frame. Returns what was decided, whenever a measurement is complete."""

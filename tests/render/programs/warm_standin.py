@@ -64,6 +64,9 @@ def render(frame):
         occupy(os.environ["FARMD_HOME"], os.environ["FARMD_GPU_UUIDS"], 1000 * len(hoard))
     while does("hold", frame) and not (os.path.exists("go") or os.path.exists(f"go-{frame}")):
         time.sleep(0.02)
+    if does("swell", frame):
+        hoard.append(b"x" * (400 << 20))
+        wait_for_go("swollen")
     if does_once("hang", frame):
         time.sleep(600)
     if does_once("quit", frame):
