@@ -1,5 +1,6 @@
 """The renderers that `--per-card auto` loads during the first frame, in case they are added after it."""
 
+import contextlib
 import sys
 
 import psutil
@@ -94,22 +95,38 @@ def test_a_renderer_that_grows_after_they_were_declared_keeps_to_the_budget(new_
     spares = shot.wait_for_spares()
     shot.touch("go-1")
     until(lambda: all(is_gone(spare.pid) for spare in spares), "the spares to be ended")
+    until(lambda: (folder / "swollen").exists(), "the growth to end")
+    shot.wait_for_readings()
     assert "no room for 2 renderers" in shot.finish()
     assert len(set(shot.pids())) == 1
 
 
+def test_the_declared_ram_follows_the_renderer_after_they_have_gone(farm, folder):
+    shot = Shot(farm, folder, "swell@1")
+    shot.wait_for_spares()[0].kill()
+    until(lambda: "ended with status" in shot.decisions(), "the death to be noticed")
+    shot.wait_for_readings()
+    shot.touch("go-1")
+    until(lambda: 0.35 < farm.leases("active")[0]["ram_gib"] < 0.78, "one grown renderer to be declared")
+    shot.finish()
+
+
 def test_they_are_not_blamed_when_the_first_frame_runs_out_of_the_cards_memory(farm, folder):
     shot = Shot(farm, folder, "oom@1")
-    shot.wait_for_spares()
+    spares = shot.wait_for_spares()
     said = shot.finish()
     assert "ran short of GPU memory" in said
     assert "memory ran out" not in said
+    assert not {spare.pid for spare in spares} & set(shot.pids())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux kills a process for lack of RAM")
-def test_a_first_frame_that_is_killed_beside_them_uses_no_retry(farm, folder):
+@pytest.mark.parametrize("spares_killed", [0, 2])
+def test_a_first_frame_that_is_killed_beside_them_uses_no_retry(farm, folder, spares_killed):
     shot = Shot(farm, folder, options="--renderer blender --retries 0")
-    shot.wait_for_spares()
-    psutil.Process(shot.pids()[0]).kill()
+    spares = shot.wait_for_spares()
+    for process in psutil.Process(shot.pids()[0]), *spares[:spares_killed]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
     shot.started(2)
     assert "memory ran out" not in shot.finish()

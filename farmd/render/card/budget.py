@@ -26,7 +26,7 @@ class RamBudget:
     def allow(self, wanted: int, measured_gib: float) -> int:
         """Declare as many of the `wanted` renderers as the daemon's budget has room for, and say how many."""
         each_gib = self._given_gib or measured_gib
-        has_grown = self._declared > 1 and each_gib > _GROWN * self._each_gib
+        has_grown = each_gib > _GROWN * self._each_gib > 0
         if each_gib and (wanted != self._declared or has_grown):
             sure = 1 if has_grown else self._declared
             while not self._declare(wanted * each_gib) and wanted > sure:

@@ -345,6 +345,7 @@ class Crew:
         attempt = renderer.take_try()
         assert attempt
         attempt.reader.finish()
+        others_are_spares = self._may_have_spares
         if why := self._why_stopped:
             self._receipts.cut_short(attempt, self._for_try(attempt, outcome), why)
             return False
@@ -354,6 +355,9 @@ class Crew:
             self._outbox.decide(f"renderer {renderer.number} ended {name} after {outcome.duration_s:.2f} s")
         if outcome.status or outcome.failure:
             self._turns.failed()
+            if others_are_spares:  # one would take over before this renderer has left the card
+                for spare in (each for each in self._renderers if each is not renderer):
+                    self._dismiss(spare)
             return False
         if self._order.keeps_lease:
             self._reconsider(attempt, outcome.duration_s)
