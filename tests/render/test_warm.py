@@ -58,6 +58,9 @@ class WarmStudio:
     def log(self, frame):
         return (self.folder / f"logs/frame-{frame:04}.log").read_text()
 
+    def decisions(self):
+        return (self.folder / "logs/cards.log").read_text()
+
 
 @pytest.fixture
 def studio(farm, tmp_path):
@@ -91,7 +94,7 @@ def test_a_run_gets_the_card_when_the_running_frames_end_and_the_shot_goes_on_af
     first = studio.started(2)
     look = f"import os, psutil; print(len(os.listdir('out')), any(map(psutil.pid_exists, {studio.pids()})))"
     run = studio.farm.spawn("run", "--gpus", "1", "--", *python(look), cwd=studio.folder)
-    until(lambda: "giving way" in (studio.folder / "logs/cards.log").read_text(), "the request to give way")
+    until(lambda: "giving way" in studio.decisions(), "the request to give way")
     studio.touch("go")
     assert run.stdout.read().split() == ["2", "False"]
     status, said = ending(shot)
@@ -203,7 +206,7 @@ def test_a_frame_that_is_killed_while_an_added_renderer_loads_uses_no_retry(stud
     until(lambda: (studio.folder / "held").exists(), "a frame beside a load", 60)
     held = studio.events("frame")[-1]
     psutil.Process(held["pid"]).kill()  # the kernel picks the biggest process, which is the loaded one
-    until(lambda: "ended with status 137" in (studio.folder / "logs/cards.log").read_text(), "the kill")
+    until(lambda: "ended with status 137" in studio.decisions(), "the kill")
     studio.touch("go")
     status, said = ending(shot)
     assert status == 0, said
@@ -234,7 +237,7 @@ def test_auto_adds_renderers_to_an_idle_card_if_they_fit(studio, memory, are_add
     assert status == 0, said
     assert (len(studio.events("load")) > 1) == are_added == ("renderers from now on" in said)
     assert len({event["lease"] for event in studio.events("load")}) == 1
-    assert are_added or "memory allowed no more" in (studio.folder / "logs/cards.log").read_text()
+    assert are_added or "memory allowed no more" in studio.decisions()
 
 
 @pytest.mark.slow

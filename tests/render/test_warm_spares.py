@@ -22,9 +22,6 @@ class Shot(WarmStudio):
         self.process = self.begin(options, "linger", "hold@1", *rules)
         self.started(1)
 
-    def decisions(self):
-        return (self.folder / "logs/cards.log").read_text()
-
     def wait_for_spares(self):
         until(lambda: self.decisions().count("loaded in") == 3, "two spare renderers", 60)
         return [psutil.Process(event["pid"]) for event in self.events("load")[1:]]
@@ -43,30 +40,24 @@ class Shot(WarmStudio):
         return said
 
 
-@pytest.fixture
-def folder(tmp_path):
-    (tmp_path / "shot").mkdir()
-    return tmp_path / "shot"
-
-
-def test_they_get_no_frame_before_the_first_ends(farm, folder):
-    shot = Shot(farm, folder)
+def test_they_get_no_frame_before_the_first_ends(farm, tmp_path):
+    shot = Shot(farm, tmp_path)
     shot.wait_for_spares()
     shot.wait_for_readings()
     assert len(shot.events("frame")) == 1
     shot.finish_with_no_limit_set()
 
 
-def test_a_program_of_the_users_own_gets_none_since_its_load_may_fill_the_card(farm, folder):
-    shot = Shot(farm, folder, options="")
+def test_a_program_of_the_users_own_gets_none_since_its_load_may_fill_the_card(farm, tmp_path):
+    shot = Shot(farm, tmp_path, options="")
     shot.wait_for_readings()
     shot.wait_for_readings()
     assert len(shot.events("load")) == 1
     shot.finish_with_no_limit_set()
 
 
-def test_their_death_sets_no_limit(farm, folder):
-    shot = Shot(farm, folder)
+def test_their_death_sets_no_limit(farm, tmp_path):
+    shot = Shot(farm, tmp_path)
     spares = shot.wait_for_spares()
     shot.wait_for_readings()
     for spare in spares:
@@ -76,11 +67,11 @@ def test_their_death_sets_no_limit(farm, folder):
     shot.finish_with_no_limit_set()
 
 
-def test_a_budget_that_is_short_for_a_while_sets_no_limit(new_farm, folder):
+def test_a_budget_that_is_short_for_a_while_sets_no_limit(new_farm, tmp_path):
     farm = new_farm(settings="ram_budget_gib = 13")
     other = farm.hold("--gpus", "2", "--ram", "8")
     other.stdout.readline()
-    shot = Shot(farm, folder, options="--renderer blender --ram 3")
+    shot = Shot(farm, tmp_path, options="--renderer blender --ram 3")
     for _ in range(2):
         seen_s = max(lease["measured_s"] for lease in farm.leases("active"))
         until(lambda at=seen_s: max(each["measured_s"] for each in farm.leases("active")) > at + 1)
@@ -90,19 +81,19 @@ def test_a_budget_that_is_short_for_a_while_sets_no_limit(new_farm, folder):
     shot.finish_with_no_limit_set()
 
 
-def test_a_renderer_that_grows_after_they_were_declared_keeps_to_the_budget(new_farm, folder):
-    shot = Shot(new_farm(settings="ram_budget_gib = 0.6"), folder, "swell@1")
+def test_a_renderer_that_grows_after_they_were_declared_keeps_to_the_budget(new_farm, tmp_path):
+    shot = Shot(new_farm(settings="ram_budget_gib = 0.6"), tmp_path, "swell@1")
     spares = shot.wait_for_spares()
     shot.touch("go-1")
     until(lambda: all(is_gone(spare.pid) for spare in spares), "the spares to be ended")
-    until(lambda: (folder / "swollen").exists(), "the growth to end")
+    until(lambda: (shot.folder / "swollen").exists(), "the growth to end")
     shot.wait_for_readings()
     assert "no room for 2 renderers" in shot.finish()
     assert len(set(shot.pids())) == 1
 
 
-def test_the_declared_ram_follows_the_renderer_after_they_have_gone(farm, folder):
-    shot = Shot(farm, folder, "swell@1")
+def test_the_declared_ram_follows_the_renderer_after_they_have_gone(farm, tmp_path):
+    shot = Shot(farm, tmp_path, "swell@1")
     shot.wait_for_spares()[0].kill()
     until(lambda: "ended with status" in shot.decisions(), "the death to be noticed")
     shot.wait_for_readings()
@@ -111,8 +102,8 @@ def test_the_declared_ram_follows_the_renderer_after_they_have_gone(farm, folder
     shot.finish()
 
 
-def test_they_are_not_blamed_when_the_first_frame_runs_out_of_the_cards_memory(farm, folder):
-    shot = Shot(farm, folder, "oom@1")
+def test_they_are_not_blamed_when_the_first_frame_runs_out_of_the_cards_memory(farm, tmp_path):
+    shot = Shot(farm, tmp_path, "oom@1")
     spares = shot.wait_for_spares()
     said = shot.finish()
     assert "ran short of GPU memory" in said
@@ -122,8 +113,8 @@ def test_they_are_not_blamed_when_the_first_frame_runs_out_of_the_cards_memory(f
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux kills a process for lack of RAM")
 @pytest.mark.parametrize("spares_killed", [0, 2])
-def test_a_first_frame_that_is_killed_beside_them_uses_no_retry(farm, folder, spares_killed):
-    shot = Shot(farm, folder, options="--renderer blender --retries 0")
+def test_a_first_frame_that_is_killed_beside_them_uses_no_retry(farm, tmp_path, spares_killed):
+    shot = Shot(farm, tmp_path, options="--renderer blender --retries 0")
     spares = shot.wait_for_spares()
     for process in psutil.Process(shot.pids()[0]), *spares[:spares_killed]:
         with contextlib.suppress(psutil.NoSuchProcess):

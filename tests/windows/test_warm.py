@@ -13,7 +13,7 @@ def test_two_warm_renderers_share_a_card_give_way_and_survive_a_failure(farm, tm
     first, second = studio.started(2)
     assert first["lease"] == second["lease"]
     run = farm.spawn("run", "--gpus", "1", "--", *python("print('started', flush=True); input()"))
-    until(lambda: "giving way" in (tmp_path / "logs/cards.log").read_text(), "the request to give way")
+    until(lambda: "giving way" in studio.decisions(), "the request to give way")
     studio.touch("go")
     assert run.stdout.readline() == "started\n"
     assert len(studio.events("exit")) == 2

@@ -188,8 +188,8 @@ class Crew:
         self._declare_ram()
         wanted = 0 if not self._is_warm or (self._is_closing and not self._piece) else self._turns.loaded
         staying = [renderer for renderer in self._renderers if renderer.is_warm and not renderer.is_leaving]
-        spare = [renderer for renderer in reversed(staying) if not renderer.current]
-        for renderer in spare[: max(len(staying) - wanted, 0)]:
+        frameless = [renderer for renderer in reversed(staying) if not renderer.current]
+        for renderer in frameless[: max(len(staying) - wanted, 0)]:
             self._dismiss(renderer)
         # Those that are leaving still count, since their memory is not free yet.
         while self._order.warm and self._is_warm and len(self._renderers) < min(wanted, self._turns.loaded):
@@ -345,7 +345,7 @@ class Crew:
         attempt = renderer.take_try()
         assert attempt
         attempt.reader.finish()
-        others_are_spares = self._may_have_spares
+        others_are_spares = self._may_have_spares  # read first: the report counts this try as ended
         if why := self._why_stopped:
             self._receipts.cut_short(attempt, self._for_try(attempt, outcome), why)
             return False
