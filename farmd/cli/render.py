@@ -10,9 +10,9 @@ from farmd.protocol import MAX_FRAMES, UsageError
 from farmd.render.parent.display import Display
 from farmd.render.parent.engine import Engine
 from farmd.render.parent.reports import Reports
-from farmd.render.plan.planning import Options, describe, make_shot, within_inherited_cards
-from farmd.render.plan.warm_plan import MOST_PER_CARD
-from farmd.render.ranges import parse_frames
+from farmd.render.rules.ranges import parse_frames
+from farmd.render.scene.planning import Options, describe, make_shot, within_inherited_cards
+from farmd.render.scene.warm_plan import MOST_PER_CARD
 from farmd.render.shot import Shot
 from farmd.text import printable
 from farmd.wrapper.reporter import Reporter

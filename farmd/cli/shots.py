@@ -15,7 +15,7 @@ from farmd.connect.lease import refusal
 from farmd.connect.preview import preview
 from farmd.connect.transport import Connection
 from farmd.protocol import MAX_PRIORITY, FarmdError, TryAgainError, UnavailableError, UsageError
-from farmd.render.ranges import name_frames, parse_frames
+from farmd.render.rules.ranges import name_frames, parse_frames
 from farmd.shots import entry as commands
 from farmd.shots.database import damaged_files
 from farmd.shots.entry import Entry, find, with_finish_times

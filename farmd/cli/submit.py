@@ -15,9 +15,9 @@ from farmd.connect.preview import preview
 from farmd.connect.transport import Connection
 from farmd.host import user_service
 from farmd.protocol import NO_DRIVER, UnavailableError, UsageError
-from farmd.render.command import Command
-from farmd.render.plan.planning import within_inherited_cards
-from farmd.render.ranges import count_frames, parse_frames
+from farmd.render.rules.ranges import count_frames, parse_frames
+from farmd.render.scene.command import Command
+from farmd.render.scene.planning import within_inherited_cards
 from farmd.render.shot import Shot
 from farmd.shots import specs
 from farmd.shots.entry import Entry

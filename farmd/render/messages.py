@@ -39,7 +39,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Piece:
+class Assignment:
     """One try at a frame or a chunk. It answers a `Ready`, or the grant of a lease for one piece."""
 
     id: int
@@ -88,7 +88,7 @@ class Launched:
 
 
 @dataclass(frozen=True)
-class Progress:
+class Advanced:
     piece: int
     frame: int | None
     percent: float | None
@@ -137,4 +137,4 @@ class Gone:
     status: int
 
 
-Event = Waiting | Granted | Ready | Started | Launched | Progress | Notice | Ended | Load | Released | Gone
+Event = Waiting | Granted | Ready | Started | Launched | Advanced | Notice | Ended | Load | Released | Gone

@@ -14,7 +14,7 @@ from farmd.render.parent.awake import KeepAwake
 from farmd.render.parent.engine import Engine
 from farmd.render.parent.events import FrameReport, Listener, ShotState, ShotStatus
 from farmd.render.parent.record import read_frames
-from farmd.render.ranges import parse_frames
+from farmd.render.rules.ranges import parse_frames
 from farmd.render.shot import Shot
 from farmd.shots import specs
 from farmd.shots.daemons import Daemons

@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections.abc import Iterator
 
-from farmd.render.ranges import name_frames, parse_frames
+from farmd.render.rules.ranges import name_frames, parse_frames
 from farmd.render.shot import Shot
 from farmd.shots import specs
 from farmd.shots.store import Store

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from farmd.render.ranges import format_frames
+from farmd.render.rules.ranges import format_frames
 from tests.support.waiting import until
 
 STANDIN = [sys.executable, str(Path(__file__).with_name("standin.py")), "{frame}"]

@@ -10,9 +10,9 @@ import OpenImageIO as oiio
 import psutil
 import pytest
 
-from farmd.render.files import Fault, quick_check, stamps
-from farmd.render.parent.checker import Checker
-from farmd.render.reader import pictures, staleness
+from farmd.render.checker import Checker
+from farmd.render.pictures import decoding, staleness
+from farmd.render.pictures.files import Fault, quick_check, stamps
 from tests.support.waiting import until
 
 NOISE = np.random.default_rng(1).uniform(0.2, 0.8, (90, 160, 3)).astype(np.float32)
@@ -123,19 +123,19 @@ def test_the_preview_of_a_layered_exr_is_its_combined_pass_in_display_colours(ch
     names = [f"View.{layer}.{channel}" for layer in ("AO", "Combined") for channel in "RGB"]
     pixels = np.tile(np.float32([1, 1, 1, 0.216, 0, 9]), (900, 1600, 1))
     (tmp_path / "p.jpg").write_bytes(check(write(tmp_path / "f.exr", pixels, names)).preview)
-    shown = pictures.display_pixels(str(tmp_path / "p.jpg"))
+    shown = decoding.display_pixels(str(tmp_path / "p.jpg"))
     assert shown.shape == (360, 640, 3)
     assert shown[100, 100] == pytest.approx([128, 0, 255], abs=4)
 
 
 def test_the_preview_of_noise_keeps_to_its_limit():
     noise = np.random.default_rng(1).integers(0, 256, (640, 640, 3), np.uint8)
-    assert 1000 < len(pictures.preview(noise)) <= 64 * 1024
+    assert 1000 < len(decoding.preview(noise)) <= 64 * 1024
 
 
 def test_a_cropped_exr_is_shown_in_its_whole_frame(tmp_path):
     path = write(tmp_path / "f.exr", np.ones((2, 2, 3), np.float32), x=3, y=1, full_width=8, full_height=4)
-    shown = pictures.display_pixels(str(path))
+    shown = decoding.display_pixels(str(path))
     assert shown.shape == (4, 8, 3)
     assert np.argwhere(shown[..., 0]).tolist() == [[1, 3], [1, 4], [2, 3], [2, 4]]
 
@@ -194,5 +194,5 @@ def test_a_file_that_cannot_be_opened_is_not_called_damaged(tmp_path, monkeypatc
     def locked(*_):
         raise PermissionError
 
-    monkeypatch.setattr("farmd.render.files.open", locked, raising=False)  # root may open anything
+    monkeypatch.setattr("farmd.render.pictures.files.open", locked, raising=False)  # root may open anything
     assert quick_check(str(write(tmp_path / "f.png"))) == Fault.CLOSED

@@ -13,8 +13,8 @@ from farmd.cli.render import parse_shot
 from farmd.protocol import UsageError
 from farmd.render.parent.ending import Endings
 from farmd.render.parent.events import FrameReport, FrameState, Listener, ShotState, ShotStatus
-from farmd.render.ranges import parse_frames
-from farmd.render.reader import movie
+from farmd.render.pictures import movie
+from farmd.render.rules.ranges import parse_frames
 from tests.render.studio import Studio, ending
 from tests.render.test_engine import night  # noqa: F401
 from tests.support.blender import ON_CPU, each_blender, small_scene  # noqa: F401

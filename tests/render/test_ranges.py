@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farmd.protocol import MAX_FRAMES, UsageError
-from farmd.render.command import Command
-from farmd.render.ranges import chunks, format_chunk, format_frames, parse_frames
+from farmd.render.rules.ranges import chunks, format_chunk, format_frames, parse_frames
+from farmd.render.scene.command import Command
 from tests.support.planning import profile_of, words
 
 spans = st.builds(range, st.integers(-30, 30), st.integers(-30, 30), st.sampled_from([1, 1, 2, 5, -1, -3]))

@@ -7,7 +7,7 @@ import pytest
 from farmd.profiles.model import PLAIN_CUDA
 from farmd.render.card.outbox import Outbox
 from farmd.render.card.renderer import Renderer, Try
-from farmd.render.messages import Piece
+from farmd.render.messages import Assignment
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from farmd.render.messages import Piece
 def test_the_log_has_all_but_the_word_wherever_the_output_is_split(tmp_path, output, logged, is_ready):
     for cut in range(1, len(output)):
         log, renderer = tmp_path / f"{cut}.log", Renderer(1, True, lambda: None)
-        piece = Piece(1, range(1, 2), [], str(log), "frame 1")
+        piece = Assignment(1, range(1, 2), [], str(log), "frame 1")
         renderer.current = Try(piece, PLAIN_CUDA, [], Outbox(io.BytesIO(), None))
         renderer.hear(output[:cut])
         renderer.hear(output[cut:])

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from farmd.render.parent.schedule import PATIENCE_S, Cards, Piece, Schedule
+from farmd.render.rules.schedule import PATIENCE_S, Cards, Piece, Schedule
 
 ALL = ("a", "b", "c")
 IDLE = Cards(ALL, ALL, ALL)

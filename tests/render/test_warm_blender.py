@@ -11,7 +11,7 @@ import numpy as np
 import OpenImageIO as oiio
 import pytest
 
-from farmd.render.plan.probe import ProbeError, start_probe
+from farmd.render.scene.probe import ProbeError, start_probe
 from farmd.wrapper.task import Task, prepare_task
 from tests.support.blender import ON_CPU, each_blender  # noqa: F401
 

@@ -6,7 +6,7 @@ import pytest
 
 from farmd.profiles.catalog import select_profile
 from farmd.protocol import UsageError
-from farmd.render.plan.warm_plan import choose
+from farmd.render.scene.warm_plan import choose
 
 PLAIN = "blender -b a.blend -a"
 

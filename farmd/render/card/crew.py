@@ -15,9 +15,9 @@ from farmd.render.card.outbox import Outbox
 from farmd.render.card.receipts import Receipts
 from farmd.render.card.renderer import Renderer, Try
 from farmd.render.card.turns import Start, Turns
-from farmd.render.files import stamps
-from farmd.render.messages import Ended, Finish, Launched, Load, Order, Piece, Ready, Started
-from farmd.render.ranges import name_chunk
+from farmd.render.messages import Assignment, Ended, Finish, Launched, Load, Order, Ready, Started
+from farmd.render.pictures.files import stamps
+from farmd.render.rules.ranges import name_chunk
 from farmd.wrapper.held import HeldLease
 from farmd.wrapper.reporter import announcement
 from farmd.wrapper.task import OWN_ENDS, Ending, Outcome, PreparedTask, not_started
@@ -42,7 +42,7 @@ class Crew:
         self._budget = RamBudget(held.grant, job.task.want.ram_gib)
         # When it began to wait for a piece. A lease for one piece sends no `Ready`, and waits from its grant.
         self._asked_s: float | None = None if order.keeps_lease else time.monotonic()
-        self._piece: Piece | None = None  # given, and not yet started
+        self._piece: Assignment | None = None  # given, and not yet started
         self._is_closing = False  # it asks for no more pieces
         self._last: tuple[Try, Ended] | None = None  # of a lease for one piece, which shares its receipt
         self._load_told = self._gauge.mark()
@@ -84,7 +84,7 @@ class Crew:
         return outcome
 
     def _hear(self, message: object) -> None:
-        if isinstance(message, Piece):
+        if isinstance(message, Assignment):
             self._piece, self._asked_s = message, None
         elif isinstance(message, Finish):
             self._is_closing = True
@@ -284,7 +284,7 @@ class Crew:
         self._outbox.send(Ready())
         return _POLL_S
 
-    def _open_try(self, piece: Piece) -> Try:
+    def _open_try(self, piece: Assignment) -> Try:
         self._turns.started(self._gauge.mark(), len(self._running))
         self._piece, self._tries_started = None, self._tries_started + 1
         self._is_closing |= not self._order.keeps_lease

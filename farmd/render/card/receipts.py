@@ -15,7 +15,7 @@ from farmd.protocol import lease_path
 from farmd.render.card.outbox import Outbox
 from farmd.render.card.renderer import Try
 from farmd.render.messages import Ended
-from farmd.render.ranges import format_chunk
+from farmd.render.rules.ranges import format_chunk
 from farmd.wrapper.reporter import receipt
 from farmd.wrapper.task import Ending, Outcome
 

@@ -10,8 +10,8 @@ from farmd.profiles.output import OutputReader
 from farmd.protocol import READY_LINE
 from farmd.render.card.outbox import Log, Outbox
 from farmd.render.card.turns import Growth, Start
-from farmd.render.messages import Notice, Piece, Progress
-from farmd.render.ranges import format_chunk
+from farmd.render.messages import Advanced, Assignment, Notice
+from farmd.render.rules.ranges import format_chunk
 from farmd.wrapper.command import Command
 
 # The word may follow an unfinished line, such as a progress bar.
@@ -23,7 +23,7 @@ _KEPT_BYTES = 1 << 20  # of what a warm renderer prints while it has no frame
 class Try:
     """One go at a piece, with its own log and its own reading of the renderer's output."""
 
-    def __init__(self, piece: Piece, profile: Profile, argv: Sequence[str], outbox: Outbox) -> None:
+    def __init__(self, piece: Assignment, profile: Profile, argv: Sequence[str], outbox: Outbox) -> None:
         self.piece = piece
         self.log = Log(piece.log, outbox)
         self.reader = OutputReader(profile, argv)
@@ -56,7 +56,7 @@ class Try:
     def pass_on_progress(self) -> None:
         if (progress := (self.reader.frame, self.reader.percent)) != self.progress:
             self.progress = progress
-            self._outbox.send(Progress(self.piece.id, *progress))
+            self._outbox.send(Advanced(self.piece.id, *progress))
 
 
 class Renderer:

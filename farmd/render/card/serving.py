@@ -15,7 +15,7 @@ from farmd.protocol import FarmdError
 from farmd.render import channel
 from farmd.render.card.crew import Crew
 from farmd.render.card.outbox import Outbox
-from farmd.render.messages import Finish, Granted, Order, Piece, Released
+from farmd.render.messages import Assignment, Finish, Granted, Order, Released
 from farmd.wrapper.held import hold
 from farmd.wrapper.task import not_started
 
@@ -27,7 +27,7 @@ class _Inbox:
 
     def __init__(self, tree: Tree, descriptor: int) -> None:
         self._tree = tree
-        self._messages: SimpleQueue[Order | Piece | Finish] = SimpleQueue()
+        self._messages: SimpleQueue[Order | Assignment | Finish] = SimpleQueue()
         self._lock = threading.Lock()
         self._is_waiting = self._is_closed = False
         threading.Thread(target=self._read, args=(descriptor,), daemon=True).start()
@@ -38,7 +38,7 @@ class _Inbox:
         self._is_closed = True
         self._put(Finish())
 
-    def _put(self, message: Order | Piece | Finish) -> None:
+    def _put(self, message: Order | Assignment | Finish) -> None:
         with self._lock:
             if isinstance(message, Order):
                 self._is_waiting = True
@@ -51,7 +51,7 @@ class _Inbox:
         with self._lock:
             self._is_waiting = False
 
-    def take(self) -> Iterator[Order | Piece | Finish]:
+    def take(self) -> Iterator[Order | Assignment | Finish]:
         while not self._messages.empty():
             yield self._messages.get()
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from farmd.profiles.model import FailureKind
 from farmd.profiles.output import files_by_frame
 from farmd.render import outputs
-from farmd.render.files import Fault, stamps
+from farmd.render.checker import Verdict
 from farmd.render.messages import Ended, Granted
-from farmd.render.parent.checker import Verdict
-from farmd.render.parent.schedule import Piece
+from farmd.render.pictures.files import Fault, stamps
+from farmd.render.rules.schedule import Piece
 from farmd.render.shot import Shot
 from farmd.wrapper.task import Ending, Outcome
 

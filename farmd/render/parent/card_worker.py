@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from farmd.host.supervision import STOP_SIGNAL
 from farmd.render import channel
-from farmd.render.messages import Event, Finish, Gone, Order, Piece
+from farmd.render.messages import Assignment, Event, Finish, Gone, Order
 
 
 class CardWorker:
@@ -34,14 +34,14 @@ class CardWorker:
         self.close()
         put(self, Gone(self._process.wait()))
 
-    def _send(self, message: Order | Piece | Finish) -> None:
+    def _send(self, message: Order | Assignment | Finish) -> None:
         assert self._process.stdin
         channel.send(self._process.stdin, message)
 
     def ask(self, order: Order) -> None:
         self._send(order)
 
-    def give(self, piece: Piece) -> None:
+    def give(self, piece: Assignment) -> None:
         self._send(piece)
 
     def finish(self) -> None:

@@ -13,7 +13,7 @@ from farmd.connect.address import daemon_address
 from farmd.connect.transport import Connection
 from farmd.protocol import lease_path
 from farmd.render.messages import Granted
-from farmd.render.parent.schedule import Cards
+from farmd.render.rules.schedule import Cards
 from farmd.wrapper.nested import suits
 from farmd.wrapper.task import Want
 

@@ -10,9 +10,9 @@ from farmd.render.parent import summary
 from farmd.render.parent.events import ShotState, ShotStatus
 from farmd.render.parent.progress import EXIT_FRAMES_FAILED, Progress, Services
 from farmd.render.parent.record import read_frames
-from farmd.render.parent.schedule import Cards
 from farmd.render.parent.workers import Workers
-from farmd.render.ranges import count_frames, parse_frames
+from farmd.render.rules.ranges import count_frames, parse_frames
+from farmd.render.rules.schedule import Cards
 from farmd.render.shot import Shot
 
 _NEVER = float("inf")

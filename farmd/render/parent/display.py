@@ -17,7 +17,7 @@ from farmd.render.parent.engine import Engine
 from farmd.render.parent.events import Listener, ShotState, ShotStatus
 from farmd.render.parent.progress import Progress
 from farmd.render.parent.summary import name_cards, outlook
-from farmd.render.ranges import name_chunk
+from farmd.render.rules.ranges import name_chunk
 from farmd.render.shot import Shot
 from farmd.text import format_duration, printable
 from farmd.wrapper.reporter import say

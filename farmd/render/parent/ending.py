@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from farmd.render import channel
 from farmd.render.outputs import flush_files
 from farmd.render.parent.events import FrameReport, FrameState, Listener, ShotState, ShotStatus
-from farmd.render.ranges import count_frames, name_frames, parse_frames
-from farmd.render.reader import movie
+from farmd.render.pictures import movie
+from farmd.render.rules.ranges import count_frames, name_frames, parse_frames
 from farmd.render.shot import Shot
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ class _Ending:
         fps = shot.fps or _USUAL_FPS
         request = movie.Request(str(shot.movie), fps, pictures, shot.prepared.env, self.draft_key)
         encoder = self.encoder = channel.start_helper(
-            "farmd.render.reader.movie", stderr=subprocess.DEVNULL, umask=shot.umask
+            "farmd.render.pictures.movie", stderr=subprocess.DEVNULL, umask=shot.umask
         )
 
         def encode() -> movie.Result:

@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, cast
 
 from farmd.render import outputs
-from farmd.render.parent.checker import Checker, Verdict
+from farmd.render.checker import Checker, Verdict
 from farmd.render.parent.daemon_link import DaemonLink
 from farmd.render.parent.dispatcher import Dispatcher
 from farmd.render.parent.ending import Endings

@@ -11,16 +11,16 @@ from typing import NamedTuple, Protocol
 
 from farmd.protocol import EXIT_CANNOT_EXECUTE, EXIT_NOT_FOUND, EXIT_USAGE
 from farmd.render import outputs
-from farmd.render.command import Command
-from farmd.render.files import Fault, quick_check, stamps
+from farmd.render.checker import Checker, Verdict
 from farmd.render.parent.attempt import Attempt, Judgement
-from farmd.render.parent.checker import Checker, Verdict
 from farmd.render.parent.daemon_link import DaemonLink
 from farmd.render.parent.events import FrameReport, FrameState, Listener
 from farmd.render.parent.record import Record
-from farmd.render.parent.schedule import FAILURES_TO_DROP, Cards, Piece, Schedule
 from farmd.render.parent.summary import Tally, name_cards, outlook
-from farmd.render.ranges import chunks, format_chunk, name_chunk, name_frames, parse_frames
+from farmd.render.pictures.files import Fault, quick_check, stamps
+from farmd.render.rules.ranges import chunks, format_chunk, name_chunk, name_frames, parse_frames
+from farmd.render.rules.schedule import FAILURES_TO_DROP, Cards, Piece, Schedule
+from farmd.render.scene.command import Command
 from farmd.render.shot import Shot
 from farmd.text import format_duration
 

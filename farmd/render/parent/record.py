@@ -17,7 +17,7 @@ from farmd.host.system import lock_exclusively
 from farmd.protocol import TryAgainError, UsageError
 from farmd.render.outputs import flush_folder
 from farmd.render.parent.events import FrameReport, FrameState
-from farmd.render.ranges import count_frames, parse_frames
+from farmd.render.rules.ranges import count_frames, parse_frames
 from farmd.render.shot import Shot, command_hash
 from farmd.text import decode_saved
 

@@ -13,7 +13,7 @@ from farmd.connect.address import daemon_address
 from farmd.connect.transport import Connection
 from farmd.protocol import MAX_FRAMES, MAX_FRAMES_REPORTED, MAX_REPORT_BYTES, MAX_SENTENCE_CHARS
 from farmd.render.parent.events import FrameReport, FrameState, Listener, ShotStatus
-from farmd.render.ranges import chunks, parse_frames
+from farmd.render.rules.ranges import chunks, parse_frames
 from farmd.render.shot import Shot
 from farmd.wrapper.request import as_label
 

@@ -4,10 +4,10 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from farmd.render.files import stamps
 from farmd.render.parent.events import FrameReport, FrameState, ShotState, ShotStatus
 from farmd.render.parent.record import scene_versions
-from farmd.render.ranges import count_frames, format_frames, name_frames
+from farmd.render.pictures.files import stamps
+from farmd.render.rules.ranges import count_frames, format_frames, name_frames
 from farmd.render.shot import Shot
 from farmd.text import format_duration, format_pace, name_gpus
 

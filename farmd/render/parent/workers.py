@@ -12,8 +12,8 @@ from farmd.render import messages
 from farmd.render.parent.attempt import Attempt
 from farmd.render.parent.card_worker import CardWorker
 from farmd.render.parent.progress import Controls, Progress, Services
-from farmd.render.parent.schedule import Cards, Piece, Uuids
-from farmd.render.ranges import format_chunk, name_chunk
+from farmd.render.rules.ranges import format_chunk, name_chunk
+from farmd.render.rules.schedule import Cards, Piece, Uuids
 from farmd.wrapper.task import Ending, Outcome
 
 _SHORTEST_WAIT_S = 1  # between two frames the card drains for a moment, which is not what --wait 0 means
@@ -221,7 +221,7 @@ class Workers:
         argv = progress.command.for_chunk(piece.frames) if progress.command.takes_frames else []
         heading = f"{name_chunk(piece.frames)}, attempt {tries}"
         left, held = len(self._schedule), sum(bool(each.granted) for each in self._leases.values())
-        worker.give(messages.Piece(number, piece.frames, argv, attempt.log, heading, left, tries, held))
+        worker.give(messages.Assignment(number, piece.frames, argv, attempt.log, heading, left, tries, held))
 
     def tick(self, now: float) -> None:
         for worker, lease in self._leases.items():
@@ -267,7 +267,7 @@ class Workers:
                     self._hear_of_piece(lease, event)
 
     def _hear_of_piece(
-        self, lease: _Lease, event: messages.Started | messages.Progress | messages.Notice | messages.Ended
+        self, lease: _Lease, event: messages.Started | messages.Advanced | messages.Notice | messages.Ended
     ) -> None:
         attempt = lease.attempts.get(event.piece or 0)
         match event:
@@ -278,7 +278,7 @@ class Workers:
             case messages.Started() if attempt:
                 lease.was_used, self._troubles, self._lost_loads = True, 0, 0
                 self._progress.started(attempt)
-            case messages.Progress() if attempt:
+            case messages.Advanced() if attempt:
                 attempt.frame, attempt.percent = event.frame, event.percent
             case messages.Ended() if attempt:
                 lease.was_used = True

@@ -5,7 +5,7 @@ import queue
 import sys
 from pathlib import Path
 
-from farmd.render.parent.checker import Checker
+from farmd.render.checker import Checker
 
 verdicts = queue.SimpleQueue()
 checker, results = Checker(lambda key, verdict: verdicts.put(verdict), look_again_after_s=()), {}

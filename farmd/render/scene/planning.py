@@ -13,12 +13,19 @@ from farmd.profiles.arguments import CommandLine, frame_flag_mistake, with_args
 from farmd.profiles.model import Profile
 from farmd.profiles.plan import describe_chain, hints
 from farmd.protocol import UsageError
-from farmd.render.command import Command
 from farmd.render.outputs import has_frame_number
-from farmd.render.plan import warm_plan
-from farmd.render.plan.probe import ProbeError, Scene, start_probe
-from farmd.render.ranges import chunks, count_frames, format_frames, name_chunk, name_frames, parse_frames
-from farmd.render.reader import movie
+from farmd.render.pictures import movie
+from farmd.render.rules.ranges import (
+    chunks,
+    count_frames,
+    format_frames,
+    name_chunk,
+    name_frames,
+    parse_frames,
+)
+from farmd.render.scene import warm_plan
+from farmd.render.scene.command import Command
+from farmd.render.scene.probe import ProbeError, Scene, start_probe
 from farmd.render.shot import Shot, command_hash
 from farmd.wrapper.request import as_label, inherited_labels
 from farmd.wrapper.task import PreparedTask, Task, prepare_task

@@ -15,7 +15,7 @@ from farmd.profiles.model import FailureKind, Profile
 from farmd.profiles.output import OutputReader
 from farmd.protocol import UsageError
 from farmd.render.outputs import OutputName
-from farmd.render.ranges import parse_frames
+from farmd.render.rules.ranges import parse_frames
 from farmd.wrapper.task import PreparedTask
 
 _ANSWER = b"FARMD_SCENE "

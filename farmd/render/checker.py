@@ -10,8 +10,8 @@ from queue import Empty, SimpleQueue
 from typing import IO, Generic, TypeVar
 
 from farmd.render import channel
-from farmd.render.files import Fault, Stamp
-from farmd.render.reader.inspection import FileCheck, Request, examine_undecoded
+from farmd.render.pictures.files import Fault, Stamp
+from farmd.render.pictures.inspection import FileCheck, Request, examine_undecoded
 
 Key = TypeVar("Key")
 
@@ -75,7 +75,7 @@ class _Reader:
         process = self._process
         if process is None or process.poll() is not None:
             process = self._process = channel.start_helper(
-                "farmd.render.reader.inspection", stderr=subprocess.DEVNULL
+                "farmd.render.pictures.inspection", stderr=subprocess.DEVNULL
             )
             self._answers = SimpleQueue()
             threading.Thread(target=self._listen, args=(process, self._answers), daemon=True).start()

@@ -17,7 +17,7 @@ from farmd.render import channel
 from farmd.render.outputs import flush_files, flush_folder
 
 if TYPE_CHECKING:
-    from farmd.render.reader.pictures import Pixels
+    from farmd.render.pictures.decoding import Pixels
 
 # ffmpeg chooses each format's codec, which is H.264 where the build has it, and VP9 for WebM.
 _FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
@@ -103,14 +103,14 @@ class _Reel:
         self.unreadable: str | None = None
 
     def __iter__(self) -> Iterator["Pixels"]:
-        from farmd.render.reader import pictures  # a damaged file can crash it, so only the helper loads it
+        from farmd.render.pictures import decoding  # a damaged file can crash it, so only the helper loads it
 
         last = None
         for frame, path in self._request.pictures:
             pixels = None
             try:
-                pixels = pictures.display_pixels(path) if path else None
-            except (pictures.UnreadableError, pictures.TooLargeError) as error:
+                pixels = decoding.display_pixels(path) if path else None
+            except (decoding.UnreadableError, decoding.TooLargeError) as error:
                 self.unreadable = f"{path}: {error}".splitlines()[0]
             if pixels is None:
                 self.holes.append(frame)
@@ -118,7 +118,7 @@ class _Reel:
                 yield from repeat(pixels, len(self.holes))
             elif pixels.shape != last.shape:
                 self.resized.append(frame)
-                pixels = pictures.fitted(pixels, *last.shape[:2])
+                pixels = decoding.fitted(pixels, *last.shape[:2])
             last = last if pixels is None else pixels
             if last is not None:
                 yield last

@@ -7,8 +7,8 @@ import sys
 from dataclasses import dataclass, replace
 
 from farmd.render import channel
-from farmd.render.files import Fault, Stamp, quick_check
-from farmd.render.reader.staleness import is_stale
+from farmd.render.pictures.files import Fault, Stamp, quick_check
+from farmd.render.pictures.staleness import is_stale
 
 # Other endings are not decoded: Houdini's `.pic`, for one, is not the `.pic` that OpenImageIO reads.
 _DECODED_ENDINGS = (
@@ -48,13 +48,13 @@ def _is_decoded(path: str) -> bool:
 
 
 def _decode(request: Request, check: FileCheck) -> FileCheck:
-    from farmd.render.reader import pictures  # the parent imports this module too, and must load no decoder
+    from farmd.render.pictures import decoding  # the parent imports this module too, and must load no decoder
 
     try:
-        reading = pictures.read(request.path)
-    except pictures.UnreadableError as error:
+        reading = decoding.read(request.path)
+    except decoding.UnreadableError as error:
         return replace(check, fault=Fault.DAMAGED, detail=str(error).strip().split("\n")[0][:_DETAIL_CHARS])
-    except pictures.TooLargeError as error:
+    except decoding.TooLargeError as error:
         return replace(check, unchecked=f"{error}, which is too large to read")
     warnings = [f"{request.path} is black"] if reading.is_black and request.is_main else []
     if reading.bad_values:
@@ -62,7 +62,7 @@ def _decode(request: Request, check: FileCheck) -> FileCheck:
     check = replace(check, read=True, warnings=tuple(warnings))
     if request.wants_preview and reading.small is not None:
         with contextlib.suppress(OSError):  # a full temporary folder says nothing about the picture
-            return replace(check, preview=pictures.preview(reading.small))
+            return replace(check, preview=decoding.preview(reading.small))
     return check
 
 
@@ -93,7 +93,7 @@ def main() -> None:
     os.dup2(2, 1)  # decoders print their complaints
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or importing numpy starts a thread for each core
     with contextlib.suppress(Exception):  # each check then says why
-        importlib.import_module("farmd.render.reader.pictures")
+        importlib.import_module("farmd.render.pictures.decoding")
     for request in channel.receive(sys.stdin.buffer):
         try:
             check = examine(request)
