@@ -16,7 +16,7 @@ from farmd.connect.transport import Connection
 from farmd.host import user_service
 from farmd.protocol import NO_DRIVER, UnavailableError, UsageError
 from farmd.render.rules.ranges import count_frames, parse_frames
-from farmd.render.scene.command import Command
+from farmd.render.scene.command import FrameCommand
 from farmd.render.scene.planning import within_inherited_cards
 from farmd.render.shot import Shot
 from farmd.shots import specs
@@ -62,7 +62,7 @@ def _check_logs(shot: Shot) -> None:
 
 
 def _checked(shot: Shot, reporter: Reporter) -> Shot:
-    if missing := Command(shot.prepared.profile, shot.argv).missing_scene(shot.folder):
+    if missing := FrameCommand(shot.prepared.profile, shot.argv).missing_scene(shot.folder):
         raise UsageError(f"there is no file {missing}; give the scene's path from this folder")
     connection = reach_daemon(reporter.note)
     shot = within_inherited_cards(shot, connection)

@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from farmd.render.messages import WarmCommand
-from farmd.render.outputs import OutputName, filled
+from farmd.render.rules.placeholders import OutputName, filled
 from farmd.wrapper.task import PreparedTask
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from farmd.protocol import MAX_FRAMES, UsageError
 from farmd.render.rules.ranges import chunks, format_chunk, format_frames, parse_frames
-from farmd.render.scene.command import Command
+from farmd.render.scene.command import FrameCommand
 from tests.support.planning import profile_of, words
 
 spans = st.builds(range, st.integers(-30, 30), st.integers(-30, 30), st.sampled_from([1, 1, 2, 5, -1, -3]))
@@ -93,7 +93,7 @@ def test_chunks_are_as_long_as_they_can_be(text, stepped, expected):
 
 
 def command(*argv):
-    return Command(profile_of(argv), argv)
+    return FrameCommand(profile_of(argv), argv)
 
 
 def test_placeholders_are_filled_and_other_braces_are_left():

@@ -20,7 +20,7 @@ from farmd.render.parent.summary import Tally, name_cards, outlook
 from farmd.render.pictures.files import Fault, quick_check, stamps
 from farmd.render.rules.ranges import chunks, format_chunk, name_chunk, name_frames, parse_frames
 from farmd.render.rules.schedule import FAILURES_TO_DROP, Cards, Piece, Schedule
-from farmd.render.scene.command import Command
+from farmd.render.scene.command import FrameCommand
 from farmd.render.shot import Shot
 from farmd.text import format_duration
 
@@ -52,7 +52,7 @@ class Progress:
     def __init__(self, shot: Shot, services: Services, controls: Controls) -> None:
         """Raises TryAgainError if the command is being rendered already, UsageError or OSError."""
         self.shot, self._services, self._controls = shot, services, controls
-        self.command = Command(shot.prepared.profile, shot.cold_argv or shot.argv)
+        self.command = FrameCommand(shot.prepared.profile, shot.cold_argv or shot.argv)
         frames = parse_frames(shot.frames)
         self.record = Record(shot, map(shot.absolute, self.command.scene_paths(frames)))
         self.tally = Tally(len(frames))

@@ -69,7 +69,7 @@ def _refuse_frames_in_names_only(profile: Profile, argv: Sequence[str]) -> None:
         )
 
 
-class Command:
+class FrameCommand:
     """Puts the frames where its placeholders are or, if it has none, into the profile's flags."""
 
     def __init__(self, profile: Profile, argv: Sequence[str]) -> None:

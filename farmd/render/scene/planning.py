@@ -13,8 +13,8 @@ from farmd.profiles.arguments import CommandLine, frame_flag_mistake, with_args
 from farmd.profiles.model import Profile
 from farmd.profiles.plan import describe_chain, hints
 from farmd.protocol import UsageError
-from farmd.render.outputs import has_frame_number
 from farmd.render.pictures import movie
+from farmd.render.rules.placeholders import has_frame_number
 from farmd.render.rules.ranges import (
     chunks,
     count_frames,
@@ -24,7 +24,7 @@ from farmd.render.rules.ranges import (
     parse_frames,
 )
 from farmd.render.scene import warm_plan
-from farmd.render.scene.command import Command
+from farmd.render.scene.command import FrameCommand
 from farmd.render.scene.probe import ProbeError, Scene, start_probe
 from farmd.render.shot import Shot, command_hash
 from farmd.wrapper.request import as_label, inherited_labels
@@ -62,7 +62,7 @@ def _current_folder() -> str:
 
 
 def _ask_scene(
-    prepared: PreparedTask, command: Command, frames: list[int] | None, warn: Warn
+    prepared: PreparedTask, command: FrameCommand, frames: list[int] | None, warn: Warn
 ) -> Scene | None:
     """Raises UsageError if the frames are neither given nor to be had from the scene."""
     why = f"the {prepared.profile.name} profile cannot ask this command for its frames"
@@ -145,7 +145,7 @@ def _keeping_range(profile: Profile, argv: Sequence[str]) -> list[str]:
     return [*line.program, *line.options, *line.handed_on]
 
 
-def _with_label(prepared: PreparedTask, command: Command) -> tuple[PreparedTask, str]:
+def _with_label(prepared: PreparedTask, command: FrameCommand) -> tuple[PreparedTask, str]:
     task = prepared.task
     label = task.want.label or inherited_labels(prepared.env).get("label")
     if not label and command.scene_name:
@@ -162,7 +162,7 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Shot:
         prepared = prepared._replace(env={**prepared.env, "PWD": folder})
     if "{" not in task.argv[0]:
         prepared.executable()  # or a mistyped renderer would be refused for its unknown frame flags
-    profile, command = prepared.profile, Command(prepared.profile, task.argv)
+    profile, command = prepared.profile, FrameCommand(prepared.profile, task.argv)
     if command.takes_frames or not options.warm:  # a warm program of the user's own reads its frames instead
         first = command.for_chunk(range(1, 2))
         if command.has_placeholders and (mistake := frame_flag_mistake(profile, first)):
@@ -248,7 +248,7 @@ def within_inherited_cards(shot: Shot, connection: Connection) -> Shot:
 def describe(shot: Shot) -> Iterator[str]:
     """The lines of `--dry-run`."""
     frames, profile = parse_frames(shot.frames), shot.prepared.profile
-    command = Command(profile, shot.cold_argv)
+    command = FrameCommand(profile, shot.cold_argv)
     yield f"shot {shot.name}: {count_frames(len(frames))}, {format_frames(frames)}"
     yield f"profile: {profile.name}"
     yield from describe_chain(profile, shot.argv)

@@ -14,7 +14,7 @@ from farmd.profiles.arguments import CommandLine
 from farmd.profiles.model import FailureKind, Profile
 from farmd.profiles.output import OutputReader
 from farmd.protocol import UsageError
-from farmd.render.outputs import OutputName
+from farmd.render.rules.placeholders import OutputName
 from farmd.render.rules.ranges import parse_frames
 from farmd.wrapper.task import PreparedTask
 
