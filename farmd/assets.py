@@ -1,10 +1,27 @@
-"""Finds the folders that ship inside the package but live at the top of the repository."""
+"""Finds the files that ship inside the package.
 
-from pathlib import Path
+Ask at each use, and never at import: a process may move to a private copy of the package after its start.
+"""
+
+import os
+
+import farmd
+
+TYPE_CHECKING = False  # every `farmd run` passes through here
+if TYPE_CHECKING:
+    from pathlib import Path
+
+ASSET_FOLDERS = ("deploy", "migrations", "web")  # these live at the top of the repository
 
 
-def asset_folder(name: str) -> Path:
-    """`web`, `migrations` or `deploy`. An editable install has only the checkout's copy."""
-    package = Path(__file__).resolve().parent
+def package_path(*parts: str) -> str:
+    return os.path.join(farmd.__path__[0], *parts)
+
+
+def asset_folder(name: str) -> "Path":
+    """One of `ASSET_FOLDERS`. An editable install has only the checkout's copy."""
+    from pathlib import Path
+
+    package = Path(package_path()).resolve()
     installed = package / f"_{name}"
     return installed if installed.is_dir() else package.parent / name

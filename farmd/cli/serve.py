@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 
-from farmd import config
+from farmd import config, private_copy
 from farmd.cli.options import for_argparse, whole_number
 from farmd.connect.address import Address, daemon_address
 from farmd.connect.autostart import report_failure
@@ -66,6 +66,7 @@ def _serve(options: argparse.Namespace) -> int:
         raise _CannotListenError(
             f"cannot listen on {host} port {port} ({cause}); is farmd running already?"
         ) from None
+    private_copy.adopt(home)  # the service may write nowhere else
     from farmd.daemon.serve import Options, serve
 
     serve(listener, Options(home, host, options.simulate, options.on_demand, options.silent), settings)

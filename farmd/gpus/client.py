@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import sys
 from collections.abc import Sequence
 
 from farmd.core.hardware import DriverFault, FaultKind, Snapshot
 from farmd.gpus.wire import decode
+from farmd.private_copy import python_command
 
 
 class Sampler:
@@ -19,7 +19,7 @@ class Sampler:
     @classmethod
     async def start(cls, arguments: Sequence[str], stderr: int | None = None) -> "Sampler":
         """`arguments` are the sampler's `--home`, `--port` and `--simulate`. Raises OSError."""
-        command = [sys.executable, "-P", "-m", "farmd.gpus.sampler", *arguments]
+        command = [*python_command("farmd.gpus.sampler"), *arguments]
         pipe = asyncio.subprocess.PIPE
         return cls(await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, stderr=stderr))
 

@@ -13,6 +13,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
+from farmd.assets import package_path
 from farmd.core.hardware import DriverFault, Gpu, GpuProcess, Link, ProcessKind, Snapshot, Xid
 from farmd.gpus import readings
 from farmd.gpus.dump import load_dump
@@ -20,7 +21,7 @@ from farmd.gpus.steering import steering_folder
 from farmd.host.system import is_alive
 from farmd.protocol import UsageError
 
-_FOLDER = os.path.join(os.path.dirname(__file__), "machines")
+_MACHINES = ("gpus", "machines")
 _IDLE = {
     "display_active": False,
     "display_attached": False,
@@ -33,7 +34,8 @@ _IDLE = {
 
 
 def bundled_names() -> list[str]:
-    return sorted(name.removesuffix(".toml") for name in os.listdir(_FOLDER) if name.endswith(".toml"))
+    names = os.listdir(package_path(*_MACHINES))
+    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
 
 
 def _process(plain: dict[str, Any]) -> GpuProcess:
@@ -50,7 +52,7 @@ def _gpu_fields(plain: dict[str, Any]) -> dict[str, Any]:
 
 
 def _description(name: str) -> dict[str, Any]:
-    with open(os.path.join(_FOLDER, f"{name}.toml"), "rb") as file:
+    with open(package_path(*_MACHINES, f"{name}.toml"), "rb") as file:
         return tomllib.load(file)
 
 

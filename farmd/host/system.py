@@ -19,9 +19,11 @@ if sys.platform == "win32":
     )
     from farmd.host.windows.system import (
         caller_environment,
+        clear_if_unlocked,
         fill_gaps,
         find_executable,
         lock_exclusively,
+        lock_shared,
         machine_home,
         prepare_home,
         start_detached,
@@ -41,9 +43,11 @@ else:
     )
     from farmd.host.linux.system import (
         caller_environment,
+        clear_if_unlocked,
         fill_gaps,
         find_executable,
         lock_exclusively,
+        lock_shared,
         machine_home,
         prepare_home,
         start_detached,
@@ -56,12 +60,14 @@ __all__ = [
     "Claims",
     "boot_id",
     "caller_environment",
+    "clear_if_unlocked",
     "count_claims",
     "current_user",
     "describe",
     "exit_descriptor",
     "find_executable",
     "lock_exclusively",
+    "lock_shared",
     "machine_home",
     "marked_processes",
     "pid_namespace",

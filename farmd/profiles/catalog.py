@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
+from farmd.assets import package_path
 from farmd.profiles.arguments import CommandLine
 from farmd.profiles.chain import (
     Link,
@@ -19,13 +20,18 @@ from farmd.profiles.model import PLAIN_CUDA, Probe, Profile, Warm
 from farmd.protocol import UsageError
 from farmd.text import decode_saved
 
-BUNDLED = os.path.join(os.path.dirname(__file__), "renderers")
-LAUNCHERS = os.path.join(os.path.dirname(__file__), "launchers.toml")
-
 _MAX_LINKS = 16
 _MAX_SCANNED_BYTES = 1 << 20
 _MAX_SHELL_COMMANDS = 20
 _MAX_WORDS_SEARCHED = 40
+
+
+def bundled_folder() -> str:
+    return package_path("profiles", "renderers")
+
+
+def launchers_path() -> str:
+    return package_path("profiles", "launchers.toml")
 
 
 def profile_names(folders: Sequence[str]) -> list[str]:
@@ -161,10 +167,10 @@ class _Catalog:
         candidates = list(map(self.named, names))
         # Within each origin, a profile that asks for certain arguments goes before one that takes any.
         candidates.sort(key=lambda profile: (_is_bundled(self._files[profile.name][0]), not profile.when))
-        if not self._launchers and self._mentions(LAUNCHERS, program):
+        if not self._launchers and self._mentions(launchers_path(), program):
             from farmd.profiles.parser import read_launchers
 
-            self._launchers = read_launchers(LAUNCHERS)
+            self._launchers = read_launchers(launchers_path())
         for profile in candidates + self._launchers:
             if is_program_of(profile, argv[0]) and CommandLine(profile, argv).allows(profile.when):
                 return profile
@@ -191,7 +197,7 @@ class _Catalog:
     def _mentions(self, path: str, program: str) -> bool:
         """Whether the file names the program. Any key counts, so a misspelt `executables` is reported."""
         text, bare = self._text(path), without_version(program)
-        if path == LAUNCHERS or _is_bundled(path):
+        if path == launchers_path() or _is_bundled(path):
             return f'"{bare}"' in text or f"\n[{bare}]" in text
         if any(before + bare in text for before in "\"'/\\\u201c\u2018"):
             return True
@@ -207,7 +213,7 @@ class _Catalog:
 def _files(folders: Sequence[str]) -> dict[str, list[str]]:
     """Each profile's file, followed by those that it overrides."""
     files: dict[str, list[str]] = {}
-    for folder in (*folders, BUNDLED):
+    for folder in (*folders, bundled_folder()):
         try:
             entries = sorted(os.listdir(folder))
         except (FileNotFoundError, NotADirectoryError):
@@ -221,4 +227,4 @@ def _files(folders: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _is_bundled(path: str) -> bool:
-    return os.path.dirname(path) == BUNDLED
+    return os.path.dirname(path) == bundled_folder()

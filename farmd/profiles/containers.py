@@ -1,12 +1,10 @@
 """Rewrites `docker run` and `podman run`. A container inherits no variables, and outlives its client."""
 
-import os
 import sys
 
+from farmd.assets import package_path
 from farmd.profiles.chain import Link, Option
 from farmd.protocol import UsageError
-
-_STOPPER = os.path.join(os.path.dirname(__file__), "stop_container.py")
 
 
 def run_options(
@@ -17,8 +15,9 @@ def run_options(
     kept = [word for option in link.options if not _chooses_cards(option, env) for word in option.words]
     label = _label(argv, env)
     ours = [*_with_capabilities(args, link.options), "--label", label, *env_flags(env)]
+    stopper = package_path("profiles", "stop_container.py")
     # With its launchers, since `sudo docker` and `env DOCKER_HOST=… docker` reach another engine.
-    return ours + kept, [sys.executable, "-I", _STOPPER, label, *argv[: link.subcommand_at]]
+    return ours + kept, [sys.executable, "-I", stopper, label, *argv[: link.subcommand_at]]
 
 
 def env_flags(env: dict[str, str]) -> list[str]:

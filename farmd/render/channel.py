@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from farmd.host.supervision import OWN_GROUP, die_with_parent
 from farmd.host.system import caller_environment
+from farmd.private_copy import python_command
 
 
 def send(pipe: IO[bytes], value: object) -> None:
@@ -35,8 +36,7 @@ def start_helper(
 ) -> subprocess.Popen[bytes]:
     """Run the module's `main`, out of the reach of Ctrl+C. It dies with the thread that calls this."""
     return subprocess.Popen(
-        # -P keeps a user's own random.py, in the current folder, from being imported.
-        [sys.executable, "-P", "-c", f"from {module} import main; main()", str(os.getpid())],
+        [*python_command(module), str(os.getpid())],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=stderr,

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import farmd
 from farmd.host.service import SUFFIX, pack
 from farmd.host.system import find_executable
+from farmd.private_copy import installed_package
 from farmd.protocol import UsageError
 
 _SIGNATURE = "# A farmd shim: it runs the program below on a leased GPU."
@@ -88,7 +88,7 @@ def write_shim(real: str, output: str, run_options: Sequence[str]) -> None:
     """All at once, since a farm may start the old shim at any moment."""
     program = _PROGRAM.format(
         signature=_SIGNATURE,
-        packages=str(Path(farmd.__file__).parents[1]),
+        packages=os.path.dirname(installed_package()),
         argv=["farmd", "run", *run_options, "--", real],
     )
     content, draft = pack(program), f"{output}.{os.urandom(4).hex()}"

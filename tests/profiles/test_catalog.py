@@ -10,7 +10,7 @@ import tomllib
 import pytest
 
 from farmd.profiles.arguments import with_frames
-from farmd.profiles.catalog import BUNDLED, profile_names
+from farmd.profiles.catalog import bundled_folder, profile_names
 from farmd.profiles.model import PLAIN_CUDA
 from farmd.profiles.output import OutputReader
 from farmd.profiles.parser import read_profile
@@ -52,7 +52,7 @@ def test_the_quick_scan_finds_every_bundled_executable(name):
 
 
 def test_the_plain_profile_is_its_file():
-    assert read_profile("cuda", f"{BUNDLED}/cuda.toml", {}) == PLAIN_CUDA
+    assert read_profile("cuda", f"{bundled_folder()}/cuda.toml", {}) == PLAIN_CUDA
 
 
 def test_an_unknown_program_loads_no_parser_and_nothing_heavy(tmp_path):
@@ -68,7 +68,9 @@ print(*set(sys.modules) - before)"""
     assert not loaded & {"tomllib", "dataclasses", "pathlib", "subprocess", "shutil", "logging", "inspect"}
 
 
-@pytest.mark.parametrize("name", ["redshfit", "../bundled/blender", f"{BUNDLED}/blender", "blender.toml", ""])
+@pytest.mark.parametrize(
+    "name", ["redshfit", "../bundled/blender", f"{bundled_folder()}/blender", "blender.toml", ""]
+)
 def test_a_name_is_never_a_path(name, tmp_path):
     with pytest.raises(UsageError, match="choose from 3dsmax, arnold, blender"):
         profile_of("true", name, [tmp_path / "missing"])

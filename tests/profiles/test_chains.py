@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from farmd.profiles.arguments import CommandLine, first_frame, scene_files, with_frames
-from farmd.profiles.catalog import LAUNCHERS, profile_names
+from farmd.profiles.catalog import launchers_path, profile_names
 from farmd.profiles.parser import read_launchers
 from farmd.profiles.plan import describe_chain, hints
 from farmd.protocol import UsageError
@@ -77,7 +77,7 @@ def test_no_launchers_arguments_are_changed_by_a_renderers_profile():
     renderers = [profile for profile in renderers if not profile.container]
     launchers = [
         each
-        for each in read_launchers(LAUNCHERS)
+        for each in read_launchers(launchers_path())
         if not (each.launcher.refusal or each.launcher.image or {"*"} & {*each.launcher.clears})
         and "*" not in each.launcher.shell_string
         and not each.launcher.adds
@@ -334,7 +334,7 @@ def test_a_studio_describes_a_launcher_of_its_own(tmp_path):
 
 
 def test_the_quick_scan_finds_every_bundled_launcher():
-    for launcher in read_launchers(LAUNCHERS):
+    for launcher in read_launchers(launchers_path()):
         rules = launcher.launcher
         own = [*rules.subcommands[:1], *["1"] * rules.operands, *rules.until.split()]
         for name in launcher.executables:

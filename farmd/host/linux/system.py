@@ -1,5 +1,6 @@
 """Files, programs, the console and the daemon's socket on Linux."""
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -7,7 +8,7 @@ import pwd
 import resource
 import socket
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 assert sys.platform != "win32"
 
@@ -67,6 +68,32 @@ def lock_exclusively(path: str) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
+
+
+def _lock_named_file(path: str, mode: int) -> int:
+    """The last holder may have deleted the file, and a lock on a deleted file keeps nobody out."""
+    while True:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "rb") as file:
+            fcntl.flock(file, mode)
+            with contextlib.suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+                    return os.dup(file.fileno())
+
+
+def lock_shared(path: str) -> None:
+    """Keep `clear_if_unlocked` out for as long as this process or one of its forks lives."""
+    _lock_named_file(path, fcntl.LOCK_SH)
+
+
+@contextlib.contextmanager
+def clear_if_unlocked(path: str) -> Iterator[None]:
+    """Keep `lock_shared` waiting during the block, then delete the file. Raises OSError if it is locked."""
+    descriptor = _lock_named_file(path, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    try:
+        yield
+        os.remove(path)
+    finally:
+        os.close(descriptor)
 
 
 def caller_environment() -> dict[str, str]:

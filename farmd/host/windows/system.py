@@ -3,12 +3,13 @@
 The wrapper needs only the paths, so `access`, which loads pywin32, is imported where it is used.
 """
 
+import contextlib
 import errno
 import msvcrt
 import os
 import socket
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 assert sys.platform == "win32"
 
@@ -18,6 +19,7 @@ from farmd.protocol import UsageError
 BATCH_SUFFIXES = (".bat", ".cmd")
 # PATHEXT also lists documents, such as .js, which only a file association could open.
 _RUNNABLE = (".com", ".exe", *BATCH_SUFFIXES)
+_LOCK_BYTES = 2**31 - 1
 
 
 def machine_home() -> str:
@@ -78,6 +80,22 @@ def lock_exclusively(path: str) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
+
+
+def lock_shared(path: str) -> None:
+    """Keep `clear_if_unlocked` out for as long as this process lives. Each locks the byte at its pid."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT)
+    os.lseek(descriptor, os.getpid() % _LOCK_BYTES, os.SEEK_SET)
+    msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)
+
+
+@contextlib.contextmanager
+def clear_if_unlocked(path: str) -> Iterator[None]:
+    """Keep `lock_shared` waiting during the block, then delete the file. Raises OSError if it is locked."""
+    with open(os.open(path, os.O_RDWR | os.O_CREAT), "rb") as file:
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, _LOCK_BYTES)
+        yield
+    os.remove(path)  # Windows refuses this if another process has opened the file meanwhile
 
 
 def caller_environment() -> dict[str, str]:
