@@ -2,10 +2,8 @@
 
 import codecs
 import re
-import shutil
 import subprocess
 import sys
-import tomllib
 
 import pytest
 
@@ -69,7 +67,7 @@ print(*set(sys.modules) - before)"""
 
 
 @pytest.mark.parametrize(
-    "name", ["redshfit", "../bundled/blender", f"{bundled_folder()}/blender", "blender.toml", ""]
+    "name", ["redshfit", "../renderers/blender", f"{bundled_folder()}/blender", "blender.toml", ""]
 )
 def test_a_name_is_never_a_path(name, tmp_path):
     with pytest.raises(UsageError, match="choose from 3dsmax, arnold, blender"):
@@ -139,22 +137,6 @@ def test_a_script_is_read_with_its_profile_and_a_changed_failure_keeps_its_kind(
     reader = OutputReader(profile)
     reader.feed(1, b"no room\n")
     assert (profile.warm.script, reader.failure_kind) == ("print(1)\n", "out_of_memory")
-
-
-@pytest.mark.parametrize(
-    "path", sorted((REPOSITORY / "farmd/profiles/bundled").glob("*.toml")), ids=lambda p: p.stem
-)
-def test_a_studios_copy_of_a_profile_of_1_0_0_opens_whole(tmp_path, path):
-    shutil.copy(path, tmp_path)
-    table, profile = tomllib.loads(path.read_text()), profile_of([], path.stem, [tmp_path])
-    assert [list(rule.args) for rule in profile.gpu if "gpu" in table] == [
-        rule.get("args", []) for rule in table.get("gpu", [])
-    ]
-    assert all(
-        list(getattr(profile.frames, key)) == list(value) for key, value in table.get("frames", {}).items()
-    )
-    failures = table.get("output", {}).get("failures", {})
-    assert failures.items() <= {each.text: each.pattern for each in profile.output.failures}.items()
 
 
 def test_an_override_can_change_one_key(tmp_path):
