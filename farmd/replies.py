@@ -3,7 +3,6 @@
 Fields that 1.0.0 lacked have defaults, since a new client may meet a daemon that has not been restarted.
 """
 
-from enum import StrEnum
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -11,6 +10,7 @@ from pydantic import BaseModel, Field
 from farmd.core.hardware import ProcessKind
 from farmd.core.model import CardState, EndReason, LeaseState, Outcome, PinMode
 from farmd.core.usage import Verdict
+from farmd.states import FrameState, ShotState
 
 
 class Health(BaseModel):
@@ -197,24 +197,6 @@ class UserSummary(BaseModel):
     waiting: int = 0
     cards: int = 0
     first_position: int | None = None
-
-
-class ShotState(StrEnum):
-    QUEUED = "queued"
-    RENDERING = "rendering"
-    PAUSED = "paused"
-    DONE = "done"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-
-
-class FrameState(StrEnum):
-    WAITING = "waiting"
-    RENDERING = "rendering"
-    DONE = "done"
-    UNCHECKED = "unchecked"
-    SUSPECT = "suspect"
-    FAILED = "failed"
 
 
 ShotRequest = Literal["pause", "resume", "cancel"]

@@ -14,6 +14,7 @@ from farmd.core.warnings import warnings
 from farmd.daemon import views
 from farmd.daemon.allocator import Allocator
 from farmd.daemon.shots.board import Board
+from farmd.states import ShotState
 
 _MIB = 1 << 20
 # The metric, its help, the field of the card's reply, and the factor to base units.
@@ -50,7 +51,7 @@ def _card_metrics(gpus: list[replies.GpuReply]) -> Iterator[GaugeMetricFamily]:
 def _shot_metrics(board: Board) -> Iterator[GaugeMetricFamily]:
     shots = list(map(board.reply, board.listed()))
     by_state = GaugeMetricFamily("farmd_shots", "Shots that the daemon knows of.", labels=["state"])
-    for state in replies.ShotState:
+    for state in ShotState:
         by_state.add_metric([state], sum(shot.state is state for shot in shots))
     yield by_state
     left = sum(shot.frames_total - shot.frames_done - shot.frames_failed for shot in shots if shot.alive)

@@ -24,8 +24,8 @@ from farmd.daemon.routes.status import Feed
 from farmd.daemon.sampling import Sampling
 from farmd.daemon.settings import Settings
 from farmd.daemon.shots.board import Board
+from farmd.daemon.shots.known import ending_in_words
 from farmd.daemon.shots.previews import Previews
-from farmd.daemon.shots.summary import ending_in_words
 from farmd.daemon.store import Database, StoreError, open_database
 from farmd.daemon.store.archive import Archive
 from farmd.daemon.store.ledger import Ledger

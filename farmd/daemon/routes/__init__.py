@@ -21,8 +21,8 @@ from farmd.daemon.reloading import LiveSettings
 from farmd.daemon.sampling import Sampling
 from farmd.daemon.settings import Settings
 from farmd.daemon.shots.board import Board
+from farmd.daemon.shots.known import KnownShot
 from farmd.daemon.shots.previews import Previews
-from farmd.daemon.shots.summary import Summary
 from farmd.daemon.store.archive import Archive
 from farmd.host.system import write_private
 from farmd.keys import digest, read_token, token_path
@@ -114,7 +114,7 @@ class Daemon:
         """A reload replaces them, so keep no copy."""
         return self.live.current
 
-    def shot_replies(self, shots: list[Summary]) -> list[ShotReply]:
+    def shot_replies(self, shots: list[KnownShot]) -> list[ShotReply]:
         return self.board.shown(shots, self.settings.previews.public)
 
 

@@ -10,7 +10,7 @@ from farmd.core.model import RefusalError
 from farmd.daemon.callers import user_of
 from farmd.daemon.routes import admin_name, daemon_of, reply, require_local_or_admin
 from farmd.daemon.shots.bodies import ID_PATTERN, ShotBody
-from farmd.daemon.shots.summary import Summary
+from farmd.daemon.shots.known import KnownShot
 from farmd.protocol import MAX_PAGE
 
 router = APIRouter()
@@ -29,11 +29,11 @@ _PREVIEW_HEADERS = {
 }
 
 
-def _shot_reply(request: Request, shot: Summary) -> replies.ShotReply:
+def _shot_reply(request: Request, shot: KnownShot) -> replies.ShotReply:
     return daemon_of(request).shot_replies([shot])[0]
 
 
-async def _own_shot(request: Request, shot_id: str, deed: str) -> Summary:
+async def _own_shot(request: Request, shot_id: str, deed: str) -> KnownShot:
     """The shot, for its own user or an admin. An unknown caller is nobody's user."""
     user = await user_of(request)
     shot = daemon_of(request).board.find(shot_id)
@@ -43,7 +43,7 @@ async def _own_shot(request: Request, shot_id: str, deed: str) -> Summary:
     return shot
 
 
-async def _reported_shot(request: Request, shot_id: str) -> Summary:
+async def _reported_shot(request: Request, shot_id: str) -> KnownShot:
     """The shot, for a runner under the account that reported it."""
     require_local_or_admin(request)
     user = await user_of(request)

@@ -7,10 +7,11 @@ from itertools import groupby
 from farmd import replies
 from farmd.core.model import Moment, RefusalError
 from farmd.daemon.shots.bodies import FrameBody, ShotBody
-from farmd.daemon.shots.summary import ENDED, LETTERS, Summary
+from farmd.daemon.shots.known import ENDED, LETTERS, KnownShot
 from farmd.daemon.store.shots import Row, ShotStore
 from farmd.protocol import MAX_SHOT_FRAMES, MAX_SHOTS, UNKNOWN_SHOT
-from farmd.replies import ShotRequest, ShotState
+from farmd.replies import ShotRequest
+from farmd.states import FrameState, ShotState
 
 _SILENT_S = 10
 _RECENT_S = 3 * 86_400
@@ -38,25 +39,25 @@ _REPORTED = {
 }
 
 
-def _row(shot: Summary) -> Row:
+def _row(shot: KnownShot) -> Row:
     return {each.name: getattr(shot, each.name) for each in fields(shot)}
 
 
-def _position(shot: Summary, frame: int) -> int:
+def _position(shot: KnownShot, frame: int) -> int:
     if (position := shot.position(frame)) is None:
         raise RefusalError(422, "invalid", f"frame: shot {shot.id} has no frame {frame}")
     return position
 
 
-def _with_orphans_waiting(shot: Summary, body: ShotBody) -> ShotBody:
+def _with_orphans_waiting(shot: KnownShot, body: ShotBody) -> ShotBody:
     """A new runner does not know which frames the dead one was rendering, so it never takes them back."""
     running = {shot.frame_at(at) for at, letter in enumerate(shot.letters) if letter == ord("r")}
     orphans = sorted(running - {each.frame for each in body.frames})
-    waiting = [FrameBody(frame=frame, state=replies.FrameState.WAITING) for frame in orphans]
+    waiting = [FrameBody(frame=frame, state=FrameState.WAITING) for frame in orphans]
     return body.model_copy(update={"frames": [*waiting, *body.frames]})
 
 
-def _without_old_previews(shot: Summary, frames: list[FrameBody]) -> Summary:
+def _without_old_previews(shot: KnownShot, frames: list[FrameBody]) -> KnownShot:
     """A frame that is rendered again, or fails then, must not go on showing its earlier picture."""
     pictured, latest = bytearray(shot.pictured), shot.latest_preview
     for each in frames:
@@ -79,7 +80,7 @@ class Board:
         on_forget: Callable[[str], object],
     ) -> None:
         self._store, self._clock, self._on_end, self._on_forget = store, clock, on_end, on_forget
-        self._shots = {row["id"]: Summary(**row) for row in store.shots()}
+        self._shots = {row["id"]: KnownShot(**row) for row in store.shots()}
         self._heard_at: dict[tuple[str | None, str], float] = {}  # by user and runner
         self._started_at = clock().wall_s
         self._previews_since: dict[str, float] = {}  # by shot: when a preview was last replaced
@@ -87,45 +88,45 @@ class Board:
     def __len__(self) -> int:
         return len(self._shots)
 
-    def find(self, shot_id: str) -> Summary:
+    def find(self, shot_id: str) -> KnownShot:
         if shot_id not in self._shots:
             raise RefusalError(404, UNKNOWN_SHOT, f"there is no shot {shot_id}; GET /shots lists them")
         return self._shots[shot_id]
 
-    def _has_runner(self, shot: Summary) -> bool:
+    def _has_runner(self, shot: KnownShot) -> bool:
         heard_at = self._heard_at.get((shot.user, shot.runner))
         return heard_at is not None and self._clock().mono_s - heard_at < _SILENT_S
 
-    def _is_live(self, shot: Summary) -> bool:
+    def _is_live(self, shot: KnownShot) -> bool:
         return shot.state not in ENDED and self._has_runner(shot)
 
-    def reply(self, shot: Summary) -> replies.ShotReply:
+    def reply(self, shot: KnownShot) -> replies.ShotReply:
         return shot.reported if shot.state in ENDED or self._has_runner(shot) else shot.abandoned
 
-    def shown(self, shots: list[Summary], previews_public: bool) -> list[replies.ShotReply]:
-        def of_previews(shot: Summary) -> dict[str, object]:
+    def shown(self, shots: list[KnownShot], previews_public: bool) -> list[replies.ShotReply]:
+        def of_previews(shot: KnownShot) -> dict[str, object]:
             since = self._previews_since.get(shot.id, self._started_at)
             return {"previews_public": previews_public, "previews_since": since}
 
         return [self.reply(shot).model_copy(update=of_previews(shot)) for shot in shots]
 
-    def _rank(self, shot: Summary) -> tuple[int, float, float]:
+    def _rank(self, shot: KnownShot) -> tuple[int, float, float]:
         if self._is_live(shot):
             return _ORDER[ShotState(shot.state)], -shot.priority, shot.created_at
         return len(_ORDER) + (shot.state in ENDED), 0, -(shot.ended_at or shot.reported_at)
 
-    def listed(self) -> list[Summary]:
+    def listed(self) -> list[KnownShot]:
         """Those that render, are paused and are queued; then those with no runner; then the ended."""
         return sorted(self._shots.values(), key=self._rank)
 
-    def recent(self) -> list[Summary]:
+    def recent(self) -> list[KnownShot]:
         """As many as one screen shows."""
         since = self._clock().wall_s - _RECENT_S
         shots = [s for s in self.listed() if self._is_live(s) or (s.ended_at or s.reported_at) > since]
         unfinished = [shot for shot in shots if shot.state not in ENDED]
         return unfinished[:_UNFINISHED_SHOWN] + [shot for shot in shots if shot.state in ENDED][:_ENDED_SHOWN]
 
-    def frames(self, shot: Summary, after: int, limit: int) -> list[replies.ShotFrame]:
+    def frames(self, shot: KnownShot, after: int, limit: int) -> list[replies.ShotFrame]:
         stopped = not self._is_live(shot)
         return [
             replies.ShotFrame.model_validate(
@@ -137,7 +138,7 @@ class Board:
             if (position := shot.position(row["frame"])) is not None
         ]
 
-    def _save(self, shot: Summary, touched: int | None = None) -> Summary:
+    def _save(self, shot: KnownShot, touched: int | None = None) -> KnownShot:
         shot = replace(shot, version=shot.version + 1)
         self._store.save(_row(shot), touched=touched, flush=shot.request != self._shots[shot.id].request)
         self._shots[shot.id] = shot
@@ -160,12 +161,12 @@ class Board:
             frames -= len(spare[-1].letters)
             self.forget(spare.pop().id)
 
-    def _begin(self, shot_id: str, user: str | None, body: ShotBody, ranges: list[list[int]]) -> Summary:
+    def _begin(self, shot_id: str, user: str | None, body: ShotBody, ranges: list[list[int]]) -> KnownShot:
         """A new shot, or a known one with another range, whose frames the runner then reports again."""
         count, now = body.frame_count, self._clock().wall_s
         known = self._shots.get(shot_id)
         self._make_room(count)
-        blank = Summary(shot_id, user, body.created_at or now, now, ranges, b"w" * count, bytes(count))
+        blank = KnownShot(shot_id, user, body.created_at or now, now, ranges, b"w" * count, bytes(count))
         if known is None:
             return blank
         pictured = bytearray(count)
@@ -174,7 +175,7 @@ class Board:
                 pictured[position] = 1
         return replace(blank, pictured=bytes(pictured), version=known.version, state=known.state)
 
-    def _with_frames(self, shot: Summary, frames: list[FrameBody]) -> Summary:
+    def _with_frames(self, shot: KnownShot, frames: list[FrameBody]) -> KnownShot:
         letters = bytearray(shot.letters)
         for each in frames:
             letters[_position(shot, each.frame)] = ord(LETTERS[each.state])
@@ -187,7 +188,7 @@ class Board:
         failures = [{"frame": frame, "reason": reasons.get(frame)} for frame in failed]
         return replace(shot, letters=bytes(letters), failures=failures)
 
-    def report(self, shot_id: str, user: str | None, body: ShotBody) -> Summary:
+    def report(self, shot_id: str, user: str | None, body: ShotBody) -> KnownShot:
         known, now = self._shots.get(shot_id), self._clock()
         if known and known.user != user:
             raise RefusalError(403, "not_yours", f"shot {shot_id} belongs to another user")
@@ -219,14 +220,14 @@ class Board:
             self._on_end(shot.reported)
         return shot
 
-    def hear(self, user: str | None, runner: str) -> list[Summary]:
+    def hear(self, user: str | None, runner: str) -> list[KnownShot]:
         """Note that a runner is alive, and give its shots."""
         shots = [shot for shot in self._shots.values() if (shot.user, shot.runner) == (user, runner)]
         if shots:
             self._heard_at[user, runner] = self._clock().mono_s
         return shots
 
-    def ask(self, shot: Summary, request: ShotRequest) -> Summary:
+    def ask(self, shot: KnownShot, request: ShotRequest) -> KnownShot:
         if shot.state in ENDED:
             raise RefusalError(409, "ended", f"shot {shot.id} has ended already: it is {shot.state}")
         if shot.foreground and not self._has_runner(shot):

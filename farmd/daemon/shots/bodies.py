@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from farmd.daemon.bodies import Body, Text
 from farmd.protocol import MAX_FRAMES, MAX_FRAMES_REPORTED, MAX_GPUS, MAX_PRIORITY, MAX_SENTENCE_CHARS
-from farmd.replies import FrameState, ShotState
+from farmd.states import FrameState, ShotState
 
 ID_PATTERN = "^[0-9a-z-]{4,40}$"
 _LARGEST = 10**12

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from farmd import replies
-from farmd.replies import FrameState, ShotState
+from farmd.states import FrameState, ShotState
 
 # The most notable first, since a long shot's strip shows one letter for a group of frames.
 LETTERS = {
@@ -27,7 +27,7 @@ _CURES = {
 
 
 @dataclass(frozen=True)
-class Summary:
+class KnownShot:
     """Its fields are the columns of the table `shots`."""
 
     id: str
