@@ -27,7 +27,7 @@ MAX_PAGE = 1_000
 MAX_FRAMES = 100_000  # in one shot
 # What the daemon keeps of shots, and what one report or preview may hold.
 MAX_SHOTS, MAX_SHOT_FRAMES = 2_000, 5_000_000
-MAX_FRAMES_REPORTED, MAX_SENTENCE_CHARS = 200, 1_000
+MAX_FRAMES_REPORTED, MAX_SENTENCE_CHARS, MAX_SHOT_WARNINGS = 200, 1_000, 20
 MAX_REPORT_BYTES, MAX_PREVIEW_BYTES = 2 << 20, 64 << 10
 
 # How long a waiter stays for a daemon that it had reached, and that is probably restarting.

@@ -3,13 +3,14 @@
 Fields that 1.0.0 lacked have defaults, since a new client may meet a daemon that has not been restarted.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 from farmd.core.hardware import ProcessKind
 from farmd.core.model import CardState, EndReason, LeaseState, Outcome, PinMode
 from farmd.core.usage import Verdict
+from farmd.protocol import MAX_PRIORITY, MAX_SHOT_WARNINGS
 from farmd.states import FrameState, ShotState
 
 
@@ -200,6 +201,7 @@ class UserSummary(BaseModel):
 
 
 ShotRequest = Literal["pause", "resume", "cancel"]
+Amount = Annotated[float, Field(ge=0, lt=10**12)]
 
 
 class FrameFailure(BaseModel):
@@ -207,29 +209,37 @@ class FrameFailure(BaseModel):
     reason: str | None
 
 
-class ShotReply(BaseModel):
-    id: str
+class ShotFacts(BaseModel):
+    """What a shot reports of itself, and the daemon passes on."""
+
     name: str
+    state: ShotState = Field(strict=False)
+    pausing: bool = Field(default=False, description="It is `rendering` only until its running frames end.")
+    foreground: bool = Field(default=False, description="It is a `farmd render`, and was not submitted.")
+    priority: int = Field(default=0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
+    note: str | None = Field(default=None, description="Why it waits, is paused or has failed.")
+    warnings: list[str] = Field(default=[], max_length=MAX_SHOT_WARNINGS)
+    fps: Amount | None = None
+    frames_per_hour: Amount | None = None
+    logs: str | None = None
+    movie: str | None = None
+
+
+class ShotReply(ShotFacts):
+    id: str
     user: str | None
-    state: ShotState
     alive: bool = Field(description="A runner has it. An unfinished shot without one reads `paused`.")
-    foreground: bool = Field(description="It is a `farmd render`, and was not submitted.")
-    priority: int
-    request: ShotRequest | None = Field(description="Asked for, and not yet carried out.")
-    note: str | None = Field(description="Why it waits, is paused or has failed.")
+    reported_state: ShotState = Field(description="What `state` was when a runner last had it.")
+    request: ShotRequest | None = Field(description="Asked for, and not yet taken by the shot.")
     frames_total: int
     frames_done: int = Field(description="With the suspect and the unchecked ones.")
     frames_failed: int
     frames_suspect: int
     frames_unchecked: int
     frames_rendering: int
-    frames_per_hour: float | None
-    fps: float | None
     created_at: float
     finish_at: float | None
     ended_at: float | None
-    logs: str | None
-    movie: str | None
     failures: list[FrameFailure] = Field(description="The first three.")
     strip: str = Field(description="Up to 240 letters as in `states`, each the most notable of its frames.")
     latest_preview: int | None
@@ -258,8 +268,10 @@ class ShotFrame(BaseModel):
 
 
 class RunnerReply(BaseModel):
-    shots: list[str]
+    epoch: str = Field(description="Changes when the daemon starts, and when it forgets a shot.")
+    shots: list[str] | None = Field(description="Null if the `epoch` that was sent is still current.")
     requests: dict[str, ShotRequest]
+    request_numbers: dict[str, int]
 
 
 class Status(BaseModel):

@@ -7,6 +7,7 @@ import pytest
 from farmd.core.model import Moment, RefusalError
 from farmd.daemon.shots import board as boards
 from farmd.daemon.shots.bodies import ShotBody
+from farmd.daemon.shots.known import ending_in_words
 from farmd.daemon.shots.previews import Previews
 from farmd.daemon.store import open_database
 from farmd.daemon.store.shots import ShotStore
@@ -40,6 +41,12 @@ class Desk:
     def report(self, *arguments, shot="shot-1", user="ana", **more):
         return self.board.reply(self.board.report(shot, user, ShotBody(**report(*arguments, **more))))
 
+    def ask(self, request):
+        return self.board.reply(self.board.ask(self.board.find("shot-1"), request))
+
+    def heartbeat(self, epoch=None):
+        return self.board.heartbeat("ana", "runner-1", epoch)
+
     def shown(self, shot="shot-1"):
         return self.board.reply(self.board.find(shot))
 
@@ -71,30 +78,133 @@ def test_one_failure_in_twenty_thousand_frames_shows_in_the_strip(desk):
 def test_a_shot_whose_runner_is_silent_does_not_look_alive(desk):
     desk.report("rendering", {1: {"state": "rendering"}}, ranges=[[1, 2, 1]], left_s=5.0)
     desk.now += 9
-    assert [shot.id for shot in desk.board.hear("ana", "runner-1")] == ["shot-1"]
+    assert desk.heartbeat().shots == ["shot-1"]
     desk.now += 9
     assert desk.shown().alive
-    assert desk.board.hear("bo", "runner-1") == []
+    assert desk.board.heartbeat("bo", "runner-1").shots == []
     desk.now += 2
     shot = desk.shown()
     assert (shot.alive, shot.state, shot.strip, shot.finish_at) == (False, "paused", "ww", None)
     assert "farmd shots" in shot.note
 
 
-def test_a_request_is_kept_until_it_is_obeyed(desk):
-    desk.report(ranges=[[1, 2, 1]])
-    desk.board.ask(desk.board.find("shot-1"), "pause")
+@pytest.mark.parametrize("facts", [{"state": "paused"}, {"pausing": True, "note": "pausing"}])
+def test_a_paused_shot_whose_runner_is_silent_keeps_a_resume_for_it(desk, facts):
+    desk.report(ranges=[[1, 2, 1]], **facts)
+    desk.now += 60
+    shot = desk.ask("resume")
+    assert (shot.alive, shot.reported_state, shot.pausing) == (False, "paused", False)
+    assert "resume" in shot.note
+    assert desk.heartbeat().requests == {"shot-1": "resume"}
+
+
+def test_a_resume_right_after_a_pause_is_kept_until_its_own_number_is_taken(desk):
+    desk.report(ranges=[[1, 2, 1]], request_taken=0)
+    desk.ask("pause")
+    assert desk.heartbeat().request_numbers == {"shot-1": 1}
+    desk.ask("resume")
     desk.restart()
-    assert desk.report("rendering").request == "pause"
-    assert desk.report("paused").request is None
+    assert desk.report("rendering", request_taken=0).request == "resume"
+    assert desk.report("paused", request_taken=1, ranges=[[1, 3, 1]]).request == "resume"
+    assert desk.board.heartbeat("bo", "runner-1").requests == {}
+    heard = desk.heartbeat()
+    assert (heard.requests, heard.request_numbers) == ({"shot-1": "resume"}, {"shot-1": 2})
+    assert desk.report("rendering", request_taken=2).request is None
+    assert desk.heartbeat().requests == {}
+
+
+def test_numbers_go_on_after_a_lost_database(desk):
+    desk.report(ranges=[[1, 2, 1]], request_taken=7)
+    desk.ask("pause")
+    assert desk.heartbeat().request_numbers == {"shot-1": 8}
+
+
+def test_a_report_with_no_number_takes_only_what_a_heartbeat_has_delivered(desk):
+    desk.report(ranges=[[1, 2, 1]])
+    desk.ask("pause")
+    desk.heartbeat()
+    desk.ask("resume")
+    assert desk.report("paused").request == "resume"
+    desk.heartbeat()
+    assert desk.report("rendering").request is None
+
+
+def test_a_waiting_cancel_is_not_replaced_and_goes_when_the_shot_ends(desk):
+    desk.report(ranges=[[1, 2, 1]])
+    desk.ask("cancel")
+    for request in ("pause", "resume"):
+        with pytest.raises(RefusalError) as refusal:
+            desk.ask(request)
+        assert (refusal.value.status, refusal.value.code) == (409, "cancelling")
+    assert desk.report("done", request_taken=0).request is None
+
+
+def test_a_heartbeat_lists_the_shots_only_when_some_may_have_been_lost(desk):
+    for shot in ("shot-1", "shot-2"):
+        desk.report(shot=shot, ranges=[[1, 2, 1]])
+    epoch = desk.heartbeat().epoch
+    assert desk.heartbeat(epoch).shots is None
+    desk.board.forget("shot-1")
+    heard = desk.heartbeat(epoch)
+    assert heard.shots == ["shot-2"]
+    desk.restart()
+    assert desk.heartbeat(heard.epoch).shots == ["shot-2"]
+
+
+def test_a_first_report_takes_back_the_frames_that_it_does_not_name(desk):
+    running = {"state": "rendering"}
+    desk.report("rendering", {1: running, 2: running}, ranges=[[1, 3, 1]])
+    assert desk.report("rendering", {3: running}, runner="runner-2").strip == "rrr"
+    assert desk.report("rendering", {2: running}, ranges=[[1, 3, 1]]).strip == "wrw"
+
+
+def test_the_order_follows_states_priorities_and_runners(desk):
+    def order():
+        assert desk.board.recent() == desk.board.listed()
+        return "".join(shot.id for shot in desk.board.listed())
+
+    for shot in "abc":
+        desk.now += 1
+        desk.report("queued", shot=shot, ranges=[[1, 2, 1]])
+    assert order() == "abc"
+    desk.report("queued", shot="b", priority=5)
+    assert order() == "bac"
+    desk.report("rendering", shot="c")
+    assert order() == "cba"
+    desk.now += 1
+    desk.report("queued", shot="a", runner="runner-2")
+    desk.now += 9
+    assert order() == "abc"
+    desk.heartbeat()
+    assert order() == "cba"
+    desk.report("done", shot="c")
+    assert order() == "bac"
+
+
+def test_warnings_outlast_a_restart_and_reach_the_webhook(desk):
+    warnings = ["3 frames never touched a GPU", "A texture is missing."]
+    desk.report("done", {1: {"state": "done"}}, ranges=[[1, 1, 1]], warnings=warnings)
+    assert ending_in_words(desk.ended[0]).endswith(
+        "done. 3 frames never touched a GPU. A texture is missing."
+    )
+    desk.restart()
+    assert desk.shown().warnings == warnings
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"warnings": ["a"] * 21}, {"warnings": ["a" * 1001]}, {"note": "a" * 1001}, {"pausing": "yes"}]
+)
+def test_a_report_past_its_limits_is_refused(wrong):
+    with pytest.raises(ValueError, match=next(iter(wrong))):
+        ShotBody(**report(**wrong))
 
 
 def test_a_dead_foreground_shot_can_be_cancelled_but_not_resumed(desk):
     desk.report(ranges=[[1, 2, 1]], foreground=True)
     desk.now += 60
     with pytest.raises(RefusalError, match="--resume"):
-        desk.board.ask(desk.board.find("shot-1"), "resume")
-    desk.board.ask(desk.board.find("shot-1"), "cancel")
+        desk.ask("resume")
+    desk.ask("cancel")
     assert desk.shown().state == "cancelled"
 
 
@@ -161,7 +271,9 @@ def test_previews_are_private_and_only_pictures_are_taken(farm):
     farm.restart()
     assert http.get(path, headers=REMOTE).content == JPEG
     assert http.post("/shots/shot-1/pause").status_code == 202
-    assert http.post("/runners/runner-1").json() == {"shots": ["shot-1"], "requests": {"shot-1": "pause"}}
+    heard = http.post("/runners/runner-1").json()
+    assert (heard["shots"], heard["requests"]) == (["shot-1"], {"shot-1": "pause"})
+    assert http.post("/runners/runner-1", params={"epoch": heard["epoch"]}).json() == heard | {"shots": None}
     assert 'farmd_shots{state="rendering"} 1.0' in http.get("/metrics").text
     assert "shot-1 alley" in " ".join(farm.command("status").stdout.split())
     http.delete("/shots/shot-1").raise_for_status()

@@ -70,7 +70,7 @@ async def shot(request: Request, shot_id: Id) -> Response:
     found = daemon_of(request).board.find(shot_id)
     shown = _shot_reply(request, found)
     letters = found.letters if shown.alive else found.letters.replace(b"r", b"w")
-    return reply(replies.ShotDetail(**dict(shown), ranges=found.ranges, states=letters.decode()))
+    return reply(replies.ShotDetail(**dict(shown), ranges=found.numbering.ranges, states=letters.decode()))
 
 
 @router.get("/shots/{shot_id}/frames", response_model=list[replies.ShotFrame])
@@ -106,19 +106,17 @@ async def forget(request: Request, shot_id: Id) -> None:
 
 
 @router.post("/runners/{runner}")
-async def heartbeat(request: Request, runner: Id) -> replies.RunnerReply:
+async def heartbeat(request: Request, runner: Id, epoch: str | None = None) -> replies.RunnerReply:
     """A runner says that it is alive, and learns what was asked of its shots."""
     require_local_or_admin(request)
-    known = daemon_of(request).board.hear(await user_of(request), runner)
-    requests = {shot.id: shot.request for shot in known if shot.request}
-    return replies.RunnerReply.model_validate({"shots": [shot.id for shot in known], "requests": requests})
+    return daemon_of(request).board.heartbeat(await user_of(request), runner, epoch)
 
 
 @router.put("/shots/{shot_id}/previews/{frame}", status_code=204, openapi_extra={"requestBody": _JPEG})
 async def upload_preview(request: Request, shot_id: Id, frame: int) -> None:
     """A small JPEG of one frame, from the shot's runner."""
     daemon, picture = daemon_of(request), await request.body()
-    if (await _reported_shot(request, shot_id)).position(frame) is None:
+    if (await _reported_shot(request, shot_id)).numbering.position(frame) is None:
         raise RefusalError(422, "invalid", f"frame: shot {shot_id} has no such frame")
     if not (picture.startswith(_JPEG_START) and picture.endswith(_JPEG_END)):
         raise RefusalError(415, "not_jpeg", "body: a preview must be a whole JPEG file")
@@ -139,7 +137,7 @@ async def preview(request: Request, shot_id: Id, frame: int) -> Response:
         found = daemon.board.find(shot_id)
     else:
         found = await _own_shot(request, shot_id, "see the pictures of")
-    position = found.position(frame)
+    position = found.numbering.position(frame)
     picture = None
     if position is not None and found.pictured[position]:
         picture = await asyncio.to_thread(daemon.previews.read, shot_id, frame)

@@ -1,16 +1,19 @@
 """Every shot that a runner has reported. A change is stored first, and only then shown."""
 
-from collections.abc import Callable
-from dataclasses import fields, replace
-from itertools import groupby
+import secrets
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import chain, filterfalse, groupby, islice
+from typing import NamedTuple
 
 from farmd import replies
 from farmd.core.model import Moment, RefusalError
 from farmd.daemon.shots.bodies import FrameBody, ShotBody
-from farmd.daemon.shots.known import ENDED, LETTERS, KnownShot
-from farmd.daemon.store.shots import Row, ShotStore
+from farmd.daemon.shots.known import LETTERS, KnownShot, Numbering
+from farmd.daemon.store.shots import ShotStore
 from farmd.protocol import MAX_SHOT_FRAMES, MAX_SHOTS, UNKNOWN_SHOT
-from farmd.replies import ShotRequest
+from farmd.replies import ShotFacts, ShotRequest
 from farmd.states import FrameState, ShotState
 
 _SILENT_S = 10
@@ -19,42 +22,39 @@ _UNFINISHED_SHOWN, _ENDED_SHOWN, _FAILURES_SHOWN = 20, 12, 3
 # A runner that meets a daemon with a new database reports old endings too. Those are not news.
 _NEWS_S = 600
 _ORDER = {ShotState.RENDERING: 0, ShotState.PAUSED: 1, ShotState.QUEUED: 2}
-# The reported states that show a request to have been carried out.
-_OBEYED = {
-    "pause": (ShotState.PAUSED, *ENDED),
-    "resume": (ShotState.QUEUED, ShotState.RENDERING, *ENDED),
-    "cancel": ENDED,
-}
-_REPORTED = {
-    "runner",
-    "name",
-    "state",
-    "priority",
-    "foreground",
-    "fps",
-    "frames_per_hour",
-    "note",
-    "logs",
-    "movie",
-}
 
 
-def _row(shot: KnownShot) -> Row:
-    return {each.name: getattr(shot, each.name) for each in fields(shot)}
+class _Order(NamedTuple):
+    """Shots' ids: the live ones in the order of their turns, and the others newest first."""
+
+    live: list[str]
+    abandoned: list[str]
+    ended: list[str]
+
+
+def _turn(shot: KnownShot) -> tuple[int, int, float]:
+    return _ORDER[shot.facts.state], -shot.facts.priority, shot.created_at
+
+
+def _last_active(shot: KnownShot) -> float:
+    return shot.ended_at or shot.reported_at
+
+
+def _place(shot: KnownShot) -> tuple[object, ...]:
+    """What a report can change of a shot's place in the order."""
+    return shot.facts.state, shot.facts.priority, shot.runner, shot.ended_at
 
 
 def _position(shot: KnownShot, frame: int) -> int:
-    if (position := shot.position(frame)) is None:
+    if (position := shot.numbering.position(frame)) is None:
         raise RefusalError(422, "invalid", f"frame: shot {shot.id} has no frame {frame}")
     return position
 
 
-def _with_orphans_waiting(shot: KnownShot, body: ShotBody) -> ShotBody:
-    """A new runner does not know which frames the dead one was rendering, so it never takes them back."""
-    running = {shot.frame_at(at) for at, letter in enumerate(shot.letters) if letter == ord("r")}
-    orphans = sorted(running - {each.frame for each in body.frames})
-    waiting = [FrameBody(frame=frame, state=FrameState.WAITING) for frame in orphans]
-    return body.model_copy(update={"frames": [*waiting, *body.frames]})
+def _with_orphans_waiting(shot: KnownShot, frames: list[FrameBody]) -> list[FrameBody]:
+    """A new reporter does not know which frames the dead one was rendering, so it never takes them back."""
+    orphans = set(shot.numbering.frames_with(b"r", shot.letters)) - {each.frame for each in frames}
+    return [*(FrameBody(frame=frame, state=FrameState.WAITING) for frame in sorted(orphans)), *frames]
 
 
 def _without_old_previews(shot: KnownShot, frames: list[FrameBody]) -> KnownShot:
@@ -65,7 +65,7 @@ def _without_old_previews(shot: KnownShot, frames: list[FrameBody]) -> KnownShot
         if letter in b"rf" and letter != shot.letters[position]:
             pictured[position] = 0
     if latest is None or not pictured[_position(shot, latest)]:
-        latest = shot.frame_at(pictured.rfind(1)) if 1 in pictured else None
+        latest = shot.numbering.frame_at(pictured.rfind(1)) if 1 in pictured else None
     return replace(shot, pictured=bytes(pictured), latest_preview=latest)
 
 
@@ -80,8 +80,13 @@ class Board:
         on_forget: Callable[[str], object],
     ) -> None:
         self._store, self._clock, self._on_end, self._on_forget = store, clock, on_end, on_forget
-        self._shots = {row["id"]: KnownShot(**row) for row in store.shots()}
-        self._heard_at: dict[tuple[str | None, str], float] = {}  # by user and runner
+        self._shots = {row["id"]: KnownShot.from_row(row) for row in store.shots()}
+        self._frame_count = sum(len(shot.letters) for shot in self._shots.values())
+        # The shots that have a request, each with the last number that a heartbeat has delivered.
+        self._asked = {shot.id: 0 for shot in self._shots.values() if shot.request}
+        self._heard_at: OrderedDict[tuple[str | None, str], float] = OrderedDict()  # by user and runner
+        self._sorted: _Order | None = None
+        self._epoch = secrets.token_hex(8)
         self._started_at = clock().wall_s
         self._previews_since: dict[str, float] = {}  # by shot: when a preview was last replaced
 
@@ -93,15 +98,24 @@ class Board:
             raise RefusalError(404, UNKNOWN_SHOT, f"there is no shot {shot_id}; GET /shots lists them")
         return self._shots[shot_id]
 
-    def _has_runner(self, shot: KnownShot) -> bool:
-        heard_at = self._heard_at.get((shot.user, shot.runner))
-        return heard_at is not None and self._clock().mono_s - heard_at < _SILENT_S
+    def _drop_silent_runners(self) -> None:
+        since = self._clock().mono_s - _SILENT_S
+        while self._heard_at and next(iter(self._heard_at.values())) <= since:
+            self._heard_at.popitem(last=False)
+            self._sorted = None
+
+    def _hear(self, user: str | None, runner: str) -> None:
+        self._drop_silent_runners()
+        if self._heard_at.pop((user, runner), None) is None:
+            self._sorted = None
+        self._heard_at[user, runner] = self._clock().mono_s
 
     def _is_live(self, shot: KnownShot) -> bool:
-        return shot.state not in ENDED and self._has_runner(shot)
+        heard_at = self._heard_at.get((shot.user, shot.runner))
+        return not shot.is_ended and heard_at is not None and self._clock().mono_s - heard_at < _SILENT_S
 
     def reply(self, shot: KnownShot) -> replies.ShotReply:
-        return shot.reported if shot.state in ENDED or self._has_runner(shot) else shot.abandoned
+        return shot.reported if shot.is_ended or self._is_live(shot) else shot.abandoned
 
     def shown(self, shots: list[KnownShot], previews_public: bool) -> list[replies.ShotReply]:
         def of_previews(shot: KnownShot) -> dict[str, object]:
@@ -110,21 +124,29 @@ class Board:
 
         return [self.reply(shot).model_copy(update=of_previews(shot)) for shot in shots]
 
-    def _rank(self, shot: KnownShot) -> tuple[int, float, float]:
-        if self._is_live(shot):
-            return _ORDER[ShotState(shot.state)], -shot.priority, shot.created_at
-        return len(_ORDER) + (shot.state in ENDED), 0, -(shot.ended_at or shot.reported_at)
+    def _order(self) -> _Order:
+        """Sorted again only when a shot's place may have changed, and not for each frame."""
+        self._drop_silent_runners()
+        if self._sorted is None:
+            live = sorted(filter(self._is_live, self._shots.values()), key=_turn)
+            rest = sorted(filterfalse(self._is_live, self._shots.values()), key=_last_active, reverse=True)
+            self._sorted = _Order(
+                [shot.id for shot in live],
+                [shot.id for shot in rest if not shot.is_ended],
+                [shot.id for shot in rest if shot.is_ended],
+            )
+        return self._sorted
 
     def listed(self) -> list[KnownShot]:
         """Those that render, are paused and are queued; then those with no runner; then the ended."""
-        return sorted(self._shots.values(), key=self._rank)
+        return [self._shots[shot_id] for shot_id in chain(*self._order())]
 
     def recent(self) -> list[KnownShot]:
         """As many as one screen shows."""
         since = self._clock().wall_s - _RECENT_S
-        shots = [s for s in self.listed() if self._is_live(s) or (s.ended_at or s.reported_at) > since]
-        unfinished = [shot for shot in shots if shot.state not in ENDED]
-        return unfinished[:_UNFINISHED_SHOWN] + [shot for shot in shots if shot.state in ENDED][:_ENDED_SHOWN]
+        live, abandoned, ended = ([self._shots[i] for i in ids[:_UNFINISHED_SHOWN]] for ids in self._order())
+        abandoned, ended = ([s for s in shots if _last_active(s) > since] for shots in (abandoned, ended))
+        return (live + abandoned)[:_UNFINISHED_SHOWN] + ended[:_ENDED_SHOWN]
 
     def frames(self, shot: KnownShot, after: int, limit: int) -> list[replies.ShotFrame]:
         stopped = not self._is_live(shot)
@@ -135,109 +157,140 @@ class Board:
                 | ({"state": "waiting"} if stopped and row["state"] == "rendering" else {})
             )
             for row in self._store.frames(shot.id, after, limit)
-            if (position := shot.position(row["frame"])) is not None
+            if (position := shot.numbering.position(row["frame"])) is not None
         ]
 
-    def _save(self, shot: KnownShot, touched: int | None = None) -> KnownShot:
-        shot = replace(shot, version=shot.version + 1)
-        self._store.save(_row(shot), touched=touched, flush=shot.request != self._shots[shot.id].request)
+    def _save(
+        self, shot: KnownShot, frames: Sequence[FrameBody] = (), touched: int | None = None
+    ) -> KnownShot:
+        before = self._shots.get(shot.id)
+        rows = [
+            each.model_dump() | {"shot_id": shot.id, "serial": serial}
+            for serial, each in enumerate(frames, shot.version + 1)
+        ]
+        shot = replace(shot, version=shot.version + len(rows) + 1)
+        flush = shot.is_ended or bool(before and shot.request_number != before.request_number)
+        self._store.save(shot.row(), rows, touched, flush)
         self._shots[shot.id] = shot
+        self._frame_count += len(shot.letters) - (len(before.letters) if before else 0)
+        if shot.request:
+            self._asked.setdefault(shot.id, 0)
+        else:
+            self._asked.pop(shot.id, None)
+        if before is None or _place(before) != _place(shot):
+            self._sorted = None
         return shot
 
     def forget(self, shot_id: str) -> None:
         self._store.remove(shot_id)
-        del self._shots[shot_id]
+        self._frame_count -= len(self._shots.pop(shot_id).letters)
+        self._asked.pop(shot_id, None)
         self._previews_since.pop(shot_id, None)
+        self._sorted, self._epoch = None, secrets.token_hex(8)
         self._on_forget(shot_id)
 
     def _make_room(self, frames: int) -> None:
         """By forgetting the shots that ended, or lost their runners, longest ago."""
-        spare = [shot for shot in self.listed() if not self._is_live(shot)]
-        frames += sum(len(shot.letters) for shot in self._shots.values())
-        while len(self._shots) >= MAX_SHOTS or frames > MAX_SHOT_FRAMES:
-            if not spare:
+        while len(self._shots) >= MAX_SHOTS or self._frame_count + frames > MAX_SHOT_FRAMES:
+            order = self._order()
+            if not (spare := order.ended or order.abandoned):
                 most = f"at most {MAX_SHOTS} unfinished shots, of {MAX_SHOT_FRAMES} frames in all"
                 raise RefusalError(429, "shots", f"the daemon shows {most}")
-            frames -= len(spare[-1].letters)
-            self.forget(spare.pop().id)
+            self.forget(spare[-1])
 
-    def _begin(self, shot_id: str, user: str | None, body: ShotBody, ranges: list[list[int]]) -> KnownShot:
+    def _begin(self, shot_id: str, user: str | None, body: ShotBody) -> KnownShot:
         """A new shot, or a known one with another range, whose frames the runner then reports again."""
-        count, now = body.frame_count, self._clock().wall_s
+        count, now, numbering = body.frame_count, self._clock().wall_s, Numbering(body.ranges)
         known = self._shots.get(shot_id)
         self._make_room(count)
-        blank = KnownShot(shot_id, user, body.created_at or now, now, ranges, b"w" * count, bytes(count))
         if known is None:
-            return blank
+            facts = ShotFacts(name=body.name, state=ShotState.QUEUED)
+            created_at = body.created_at or now
+            return KnownShot(facts, numbering, shot_id, user, created_at, now, b"w" * count, bytes(count))
         pictured = bytearray(count)
-        for frame in (known.frame_at(position) for position, has in enumerate(known.pictured) if has):
-            if (position := blank.position(frame)) is not None:
+        for frame in known.numbering.frames_with(b"\1", known.pictured):
+            if (position := numbering.position(frame)) is not None:
                 pictured[position] = 1
-        return replace(blank, pictured=bytes(pictured), version=known.version, state=known.state)
+        letters = b"w" * count
+        return replace(
+            known, numbering=numbering, letters=letters, pictured=bytes(pictured), latest_preview=None
+        )
 
     def _with_frames(self, shot: KnownShot, frames: list[FrameBody]) -> KnownShot:
-        letters = bytearray(shot.letters)
+        changed = bytearray(shot.letters)
         for each in frames:
-            letters[_position(shot, each.frame)] = ord(LETTERS[each.state])
-        failed: list[int] = []
-        position = -1
-        while len(failed) < _FAILURES_SHOWN and (position := letters.find(b"f", position + 1)) >= 0:
-            failed.append(shot.frame_at(position))
+            changed[_position(shot, each.frame)] = ord(LETTERS[each.state])
+        letters = bytes(changed)
+        failed = list(islice(shot.numbering.frames_with(b"f", letters), _FAILURES_SHOWN))
         reasons = self._store.reasons(shot.id, failed) if failed else {}
         reasons |= {each.frame: each.reason for each in frames}
         failures = [{"frame": frame, "reason": reasons.get(frame)} for frame in failed]
-        return replace(shot, letters=bytes(letters), failures=failures)
+        return replace(shot, letters=letters, failures=failures)
 
     def report(self, shot_id: str, user: str | None, body: ShotBody) -> KnownShot:
-        known, now = self._shots.get(shot_id), self._clock()
+        known, now = self._shots.get(shot_id), self._clock().wall_s
         if known and known.user != user:
             raise RefusalError(403, "not_yours", f"shot {shot_id} belongs to another user")
-        if body.ranges and not (known and known.ranges == body.ranges):
-            before = self._begin(shot_id, user, body, body.ranges)
+        if body.ranges and not (known and known.numbering.ranges == body.ranges):
+            before = self._begin(shot_id, user, body)
         else:
             before = self.find(shot_id)
-        if before.runner != body.runner:
-            body = _with_orphans_waiting(before, body)
-        ended = body.state in ENDED
+        frames = _with_orphans_waiting(before, body.frames) if body.ranges else body.frames
+        taken = self._asked.get(shot_id, 0) if body.request_taken is None else body.request_taken
+        ended = body.state.is_ended
         shot = replace(
-            self._with_frames(_without_old_previews(before, body.frames), body.frames),
-            **body.model_dump(include=_REPORTED),
-            version=before.version + len(body.frames) + 1,
-            reported_at=now.wall_s,
-            finish_at=None if body.left_s is None or ended else now.wall_s + body.left_s,
-            ended_at=(body.ended_at or before.ended_at or now.wall_s) if ended else None,
-            request=None if before.request and body.state in _OBEYED[before.request] else before.request,
+            self._with_frames(_without_old_previews(before, frames), frames),
+            facts=ShotFacts.model_validate(vars(body)),
+            runner=body.runner,
+            reported_at=now,
+            finish_at=None if body.left_s is None or ended else now + body.left_s,
+            ended_at=(body.ended_at or before.ended_at or now) if ended else None,
+            request=None if ended or taken >= before.request_number else before.request,
+            request_number=max(taken, before.request_number),
         )
-        rows = [
-            each.model_dump() | {"shot_id": shot_id, "serial": serial}
-            for serial, each in enumerate(body.frames, before.version + 1)
-        ]
-        self._store.save(_row(shot), rows, flush=ended or shot.request != before.request)
-        self._shots[shot_id], self._heard_at[user, body.runner] = shot, now.mono_s
+        shot = self._save(shot, frames)
+        self._hear(user, body.runner)
         if shot.pictured != before.pictured:
-            self._previews_since[shot_id] = now.wall_s
-        if shot.ended_at and before.state not in ENDED and shot.ended_at > now.wall_s - _NEWS_S:
+            self._previews_since[shot_id] = now
+        if shot.ended_at and not before.is_ended and shot.ended_at > now - _NEWS_S:
             self._on_end(shot.reported)
         return shot
 
-    def hear(self, user: str | None, runner: str) -> list[KnownShot]:
-        """Note that a runner is alive, and give its shots."""
-        shots = [shot for shot in self._shots.values() if (shot.user, shot.runner) == (user, runner)]
-        if shots:
-            self._heard_at[user, runner] = self._clock().mono_s
-        return shots
+    def heartbeat(self, user: str | None, runner: str, epoch: str | None = None) -> replies.RunnerReply:
+        """Note that a runner is alive, and give it the requests for its shots."""
+
+        def its(ids: Iterable[str]) -> list[KnownShot]:
+            return [shot for shot in map(self.find, ids) if (shot.user, shot.runner) == (user, runner)]
+
+        self._hear(user, runner)
+        asked = its(self._asked)
+        numbers = {shot.id: shot.request_number for shot in asked}
+        self._asked |= numbers
+        return replies.RunnerReply(
+            epoch=self._epoch,
+            shots=None if epoch == self._epoch else [shot.id for shot in its(self._shots)],
+            requests={shot.id: shot.request for shot in asked if shot.request},
+            request_numbers=numbers,
+        )
 
     def ask(self, shot: KnownShot, request: ShotRequest) -> KnownShot:
-        if shot.state in ENDED:
-            raise RefusalError(409, "ended", f"shot {shot.id} has ended already: it is {shot.state}")
-        if shot.foreground and not self._has_runner(shot):
+        """Stored whatever the reported state is, since the shot may be acting on an earlier request."""
+        if shot.is_ended:
+            raise RefusalError(409, "ended", f"shot {shot.id} has ended already: it is {shot.facts.state}")
+        if shot.request == "cancel" and request != "cancel":
+            raise RefusalError(
+                409, "cancelling", f"shot {shot.id} is being cancelled, so it cannot {request}"
+            )
+        if shot.facts.foreground and not self._is_live(shot):
             if request != "cancel":
                 raise RefusalError(409, "no_runner", str(shot.abandoned.note))
-            # The request stays, in case that `farmd render` was only suspended.
+            # The request is stored too, in case that `farmd render` was only suspended.
+            facts = shot.facts.model_copy(
+                update={"state": ShotState.CANCELLED, "pausing": False, "note": None}
+            )
             letters, now = shot.letters.replace(b"r", b"w"), self._clock().wall_s
-            shot = replace(shot, state=ShotState.CANCELLED, letters=letters, ended_at=now, finish_at=None)
-            return self._save(replace(shot, request=request))
-        return self._save(replace(shot, request=None if shot.state in _OBEYED[request] else request))
+            shot = replace(shot, facts=facts, letters=letters, ended_at=now, finish_at=None)
+        return self._save(replace(shot, request=request, request_number=shot.request_number + 1))
 
     def mark_previews(self, frames: list[tuple[str, int]], present: bool) -> None:
         """Each is a shot's id and a frame. The shot may have been forgotten while a file was written."""
@@ -246,7 +299,7 @@ class Board:
                 continue
             pictured, latest = bytearray(shot.pictured), shot.latest_preview
             for _, frame in group:
-                if (position := shot.position(frame)) is not None:
+                if (position := shot.numbering.position(frame)) is not None:
                     if present and pictured[position]:
                         self._previews_since[shot_id] = self._clock().wall_s
                     pictured[position] = present

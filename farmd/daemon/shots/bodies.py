@@ -3,11 +3,12 @@
 from itertools import pairwise
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from farmd.daemon.bodies import Body, Text
-from farmd.protocol import MAX_FRAMES, MAX_FRAMES_REPORTED, MAX_GPUS, MAX_PRIORITY, MAX_SENTENCE_CHARS
-from farmd.states import FrameState, ShotState
+from farmd.protocol import MAX_FRAMES, MAX_FRAMES_REPORTED, MAX_GPUS, MAX_SENTENCE_CHARS
+from farmd.replies import Amount, ShotFacts
+from farmd.states import FrameState
 
 ID_PATTERN = "^[0-9a-z-]{4,40}$"
 _LARGEST = 10**12
@@ -15,7 +16,6 @@ _LARGEST = 10**12
 Sentence = Annotated[str, Field(max_length=MAX_SENTENCE_CHARS)]
 Frame = Annotated[int, Field(gt=-_LARGEST, lt=_LARGEST)]
 Count = Annotated[int, Field(ge=0, lt=_LARGEST)]
-Amount = Annotated[float, Field(ge=0, lt=_LARGEST)]
 Range = Annotated[list[Frame], Field(min_length=3, max_length=3)]
 
 
@@ -30,20 +30,15 @@ class FrameBody(Body):
     log: Sentence | None = None
 
 
-class ShotBody(Body):
+class ShotBody(Body, ShotFacts):
+    model_config = ConfigDict(str_max_length=MAX_SENTENCE_CHARS)
+
     runner: str = Field(pattern=ID_PATTERN, description="Any id. It must call `POST /runners/{runner}`.")
     name: Text
-    state: ShotState = Field(strict=False)
-    ranges: list[Range] = Field(default=[], description="First, last and step. Needed in the first report.")
+    ranges: list[Range] = Field(default=[], description="First, last and step. In a first report only.")
     frames: list[FrameBody] = Field(default=[], max_length=MAX_FRAMES_REPORTED, description="What changed.")
-    priority: int = Field(default=0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
-    foreground: bool = False
-    fps: Amount | None = None
-    frames_per_hour: Amount | None = None
+    request_taken: Count | None = Field(default=None, description="The highest request number it has taken.")
     left_s: Amount | None = None
-    note: Sentence | None = None
-    logs: Sentence | None = None
-    movie: Sentence | None = None
     created_at: Amount | None = None
     ended_at: Amount | None = None
 

@@ -1,12 +1,15 @@
 """One shot as the daemon keeps it: a letter for each frame, and what can be read from those letters."""
 
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 from farmd import replies
+from farmd.daemon.store.shots import Row
+from farmd.replies import ShotFacts, ShotRequest
 from farmd.states import FrameState, ShotState
 
 # The most notable first, since a long shot's strip shows one letter for a group of frames.
@@ -18,58 +21,65 @@ LETTERS = {
     FrameState.UNCHECKED: b"u",
     FrameState.DONE: b"d",
 }
-ENDED = (ShotState.DONE, ShotState.FAILED, ShotState.CANCELLED)
 _STRIP_LETTERS, _SAMPLES = 240, 8
-_CURES = {
-    True: "Its `farmd render` has stopped. Run the same command with `--resume` to go on.",
-    False: "Its runner has stopped. It goes on when its user runs `farmd shots`.",
-}
+_NO_RENDER = "Its `farmd render` has stopped. Run the same command with `--resume` to go on."
+_NO_RUNNER = "Its runner has stopped. It goes on when its user runs `farmd shots`."
+_NO_RUNNER_TO_RESUME = "Its runner has stopped. A resume is kept until its user runs `farmd shots`."
 
 
-@dataclass(frozen=True)
-class KnownShot:
-    """Its fields are the columns of the table `shots`."""
+class Numbering:
+    """Where each of a shot's frames is among its letters."""
 
-    id: str
-    user: str | None
-    created_at: float
-    reported_at: float
-    ranges: list[list[int]]  # first, last and step, in rising order
-    letters: bytes
-    pictured: bytes  # 1 for each frame that has a preview
-    name: str = ""
-    state: str = ShotState.QUEUED
-    runner: str = ""
-    priority: int = 0
-    foreground: bool = False
-    version: int = 0
-    request: str | None = None
-    note: str | None = None
-    logs: str | None = None
-    movie: str | None = None
-    fps: float | None = None
-    frames_per_hour: float | None = None
-    finish_at: float | None = None
-    ended_at: float | None = None
-    latest_preview: int | None = None
-    failures: list[dict[str, Any]] = field(default_factory=list)
-
-    @cached_property
-    def _spans(self) -> list[range]:
-        return [range(first, last + 1, step) for first, last, step in self.ranges]
-
-    @cached_property
-    def _offsets(self) -> list[int]:
-        return list(accumulate(map(len, self._spans), initial=0))
+    def __init__(self, ranges: list[list[int]]) -> None:
+        self.ranges = ranges  # first, last and step, in rising order
+        self._spans = [range(first, last + 1, step) for first, last, step in ranges]
+        self._offsets = list(accumulate(map(len, self._spans), initial=0))
 
     def position(self, frame: int) -> int | None:
-        """Where this frame's letter is, if the shot has that frame."""
         at = bisect_right(self._spans, frame, key=lambda span: span.start) - 1
         return self._offsets[at] + self._spans[at].index(frame) if frame in self._spans[at] else None
 
     def frame_at(self, position: int) -> int:
         at = bisect_right(self._offsets, position) - 1
         return self._spans[at][position - self._offsets[at]]
+
+    def frames_with(self, mark: bytes, marks: bytes) -> Iterator[int]:
+        """`marks` has one byte for each frame."""
+        position = -1
+        while (position := marks.find(mark, position + 1)) >= 0:
+            yield self.frame_at(position)
+
+
+@dataclass(frozen=True)
+class KnownShot:
+    facts: ShotFacts
+    numbering: Numbering
+    id: str
+    user: str | None
+    created_at: float
+    reported_at: float
+    letters: bytes
+    pictured: bytes  # 1 for each frame that has a preview
+    runner: str = ""
+    version: int = 0
+    request: ShotRequest | None = None
+    request_number: int = 0  # of the latest request, even once that has been taken
+    finish_at: float | None = None
+    ended_at: float | None = None
+    latest_preview: int | None = None
+    failures: list[dict[str, Any]] = field(default_factory=list)
+
+    @classmethod
+    def from_row(cls, row: Row) -> "KnownShot":
+        return cls(ShotFacts.model_validate(row), Numbering(row["ranges"]), **{n: row[n] for n in _COLUMNS})
+
+    def row(self) -> Row:
+        """For the table `shots`."""
+        return vars(self.facts) | {"ranges": self.numbering.ranges} | {n: getattr(self, n) for n in _COLUMNS}
+
+    @property
+    def is_ended(self) -> bool:
+        return self.facts.state.is_ended
 
     def _groups(self, most: int) -> list[tuple[int, int]]:
         total = len(self.letters)
@@ -91,21 +101,34 @@ class KnownShot:
             "frames_unchecked": counts[FrameState.UNCHECKED],
             "frames_rendering": counts[FrameState.RENDERING],
             "strip": strip.decode(),
-            "samples": [None if position < 0 else self.frame_at(position) for position in samples],
+            "samples": [None if position < 0 else self.numbering.frame_at(position) for position in samples],
             "previews_public": False,
+            "reported_state": self.facts.state,
         }
-        return replies.ShotReply.model_validate(vars(self) | facts | changed)
+        return replies.ShotReply.model_validate(self.row() | facts | changed)
 
     @cached_property
     def reported(self) -> replies.ShotReply:
         """As its runner last described it."""
-        return self._reply(self.letters, alive=self.state not in ENDED)
+        return self._reply(self.letters, alive=not self.is_ended)
 
     @cached_property
     def abandoned(self) -> replies.ShotReply:
-        """With no runner, nothing renders, whatever was last reported."""
-        stopped = {"state": ShotState.PAUSED, "finish_at": None, "note": _CURES[self.foreground]}
-        return self._reply(self.letters.replace(b"r", b"w"), alive=False, **stopped)
+        """With no runner, nothing renders, whatever was last reported. So a pause has taken effect."""
+        was = ShotState.PAUSED if self.facts.pausing else self.facts.state
+        note = _NO_RUNNER_TO_RESUME if was is ShotState.PAUSED else _NO_RUNNER
+        return self._reply(
+            self.letters.replace(b"r", b"w"),
+            alive=False,
+            state=ShotState.PAUSED,
+            reported_state=was,
+            pausing=False,
+            finish_at=None,
+            note=_NO_RENDER if self.facts.foreground else note,
+        )
+
+
+_COLUMNS = [each.name for each in fields(KnownShot) if each.name not in ("facts", "numbering")]
 
 
 def ending_in_words(shot: replies.ShotReply) -> str:
@@ -121,4 +144,4 @@ def ending_in_words(shot: replies.ShotReply) -> str:
     sentences = [f"Shot {shot.name}{f' of {shot.user}' if shot.user else ''} {ending}: {', '.join(counts)}"]
     sentences += [f"Frame {each.frame}: {each.reason}" for each in shot.failures[:1] if each.reason]
     sentences += [f"The movie is {shot.movie}"] if shot.movie else []
-    return ". ".join(each.rstrip(".") for each in (*sentences, shot.note) if each) + "."
+    return ". ".join(each.rstrip(".") for each in (*sentences, shot.note, *shot.warnings) if each) + "."

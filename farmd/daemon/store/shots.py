@@ -46,9 +46,7 @@ class ShotStore:
         query = sa.select(cells.frame, cells.reason).where(cells.shot_id == shot_id, cells.frame.in_(frames))
         return {row["frame"]: row["reason"] for row in self._rows(query)}
 
-    def save(
-        self, shot: Row, frames: Sequence[Row] = (), touched: int | None = None, flush: bool = False
-    ) -> None:
+    def save(self, shot: Row, frames: Sequence[Row], touched: int | None, flush: bool) -> None:
         """`touched` is a frame that takes the shot's version as its serial, so that it is fetched again.
 
         Leases wait during a `flush`. Progress needs none: after a power cut, the runner reports it again.
