@@ -51,6 +51,10 @@ def test_the_defaults(command, given, is_warm, per_card):
     assert (choice.warm is not None, choice.per_card) == (is_warm, per_card)
 
 
+def test_doubled_braces_give_the_same_text_warm_as_cold():
+    assert chosen("python own.py {{frame}}", warm=True).warm.argv == ["python", "own.py", "{frame}"]
+
+
 def test_only_keep_data_turns_on_persistent_data_and_before_any_render():
     assert "persistent" not in str(chosen(PLAIN))
     choice = chosen(PLAIN, keep_data=True)

@@ -8,13 +8,8 @@ from farmd.profiles.arguments import CommandLine, scene_files, with_frames
 from farmd.profiles.chain import is_program_of
 from farmd.profiles.model import Profile
 from farmd.protocol import UsageError
+from farmd.render.rules.placeholders import mistyped_in, placeholders_in, with_numbers, without_placeholders
 
-# `${frame}` is the shell's.
-_PLACEHOLDER = re.compile(r"(?<!\$)\{(frame|start|end|step)(?::0?([0-9]{1,2})d?)?\}")
-# `{{frame}}` stands for the text `{frame}`.
-_ESCAPED = re.compile(r"(?i)\{(\{(?:frame|start|end|step)(?::[^\s{},]*)?\})\}")
-# `{Frame}` or `{frame:%04d}`, but not code such as `{frame: 1}`.
-_NEAR_MISS = re.compile(r"(?i)(?<!\$)\{(?:frame|start|end|step)(?::[^\s{},]*)?\}")
 # For a script around a renderer, whose profile cannot say which argument is the scene.
 _SCENE_SUFFIXES = (
     *(".ass", ".blend", ".c4d", ".hip", ".hiplc", ".hipnc", ".ma", ".max", ".mb", ".nk", ".ocs", ".orbx"),
@@ -22,28 +17,13 @@ _SCENE_SUFFIXES = (
 )
 
 
-def _filled(word: str, chunk: range) -> str:
-    numbers = {"frame": chunk[0], "start": chunk[0], "end": chunk[-1], "step": chunk.step}
-    parts = _ESCAPED.split(word)  # every second part is literal text
-    parts[::2] = [
-        _PLACEHOLDER.sub(lambda match: str(numbers[match[1]]).zfill(int(match[2] or 0)), part)
-        for part in parts[::2]
-    ]
-    return "".join(parts)
-
-
-def _has_placeholder(word: str) -> bool:
-    return bool(_PLACEHOLDER.search(_ESCAPED.sub("", word)))
-
-
 def _refuse_near_misses(argv: Sequence[str]) -> None:
     """A mistyped placeholder in an output's name would make every frame overwrite the same file."""
-    for text in (text for word in argv for text in _NEAR_MISS.findall(_ESCAPED.sub("", word))):
-        if not _PLACEHOLDER.fullmatch(text):
-            raise UsageError(
-                f"{text[:40]} is not a placeholder; "
-                "write {frame}, {start}, {end} or {step}, in lower case (padded: {frame:04})"
-            )
+    if mistyped := [text for word in argv for text in mistyped_in(word)]:
+        raise UsageError(
+            f"{mistyped[0][:40]} is not a placeholder; "
+            "write {frame}, {start}, {end} or {step}, in lower case (padded: {frame:04})"
+        )
 
 
 def _without_flag(word: str) -> str:
@@ -52,7 +32,7 @@ def _without_flag(word: str) -> str:
 
 def _is_file_name(word: str) -> bool:
     """Neither numbers, as in `-F={start}-{end}x{step}`, nor code or a setting."""
-    rest = _PLACEHOLDER.sub("", _without_flag(word))
+    rest = without_placeholders(_without_flag(word))
     return bool(re.search(r"[/\\_]|[^\W\d]{2}", rest)) and not re.search(r"^-|[=;]|\w\(", rest)
 
 
@@ -61,7 +41,7 @@ def _refuse_frames_in_names_only(profile: Profile, argv: Sequence[str]) -> None:
     line = CommandLine(profile, argv)
     if not (profile.frames.args and line.allows(profile.frames.when) and is_program_of(profile, argv[0])):
         return
-    marked = [word for word in argv if _has_placeholder(word)]
+    marked = [word for word in argv if placeholders_in(word)]
     if marked and all(w in line.options and _is_file_name(w) and not line.is_scene(w) for w in marked):
         raise UsageError(
             f"only a file's name has a placeholder, so nothing tells {profile.name} which frame to render; "
@@ -76,7 +56,7 @@ class FrameCommand:
         _refuse_near_misses(argv)
         _refuse_frames_in_names_only(profile, argv)
         self._profile, self._argv = profile, argv
-        placeholders = {name for word in argv for name, _ in _PLACEHOLDER.findall(_ESCAPED.sub("", word))}
+        placeholders = {name for word in argv for name in placeholders_in(word)}
         self.has_placeholders = bool(placeholders)
         has_flags = bool(profile.frames.args) and CommandLine(profile, argv).allows(profile.frames.when)
         self.takes_frames = self.has_placeholders or has_flags
@@ -94,13 +74,13 @@ class FrameCommand:
         )
 
     def filled(self, chunk: range) -> list[str]:
-        return [_filled(word, chunk) for word in self._argv]
+        return [with_numbers(word, chunk) for word in self._argv]
 
     @property
     def differs_only_in_frames(self) -> bool:
         """No scene, output or script changes with the piece, so the scene's answers hold for all frames."""
         return not any(
-            _has_placeholder(word) and _PLACEHOLDER.sub("", word).strip(".,-+x") for word in self._argv
+            placeholders_in(word) and without_placeholders(word).strip(".,-+x") for word in self._argv
         )
 
     def _scenes(self) -> list[str]:
@@ -112,26 +92,24 @@ class FrameCommand:
     def scene_paths(self, frames: Sequence[int]) -> list[str]:
         """A scene with a placeholder in its name is one file for each frame."""
         return [
-            _filled(scene, range(frame, frame + 1))
+            with_numbers(scene, range(frame, frame + 1))
             for scene in self._scenes()
-            for frame in (sorted(frames) if _has_placeholder(scene) else frames[:1])
+            for frame in (sorted(frames) if placeholders_in(scene) else frames[:1])
         ]
 
     def missing_scene(self, folder: str) -> str | None:
         """A scene that is not there. This alone is no error: a renderer may find it in a project's folder."""
         scenes = scene_files(self._profile, self._argv)
-        there = any(
-            _has_placeholder(scene) or os.path.exists(os.path.join(folder, scene)) for scene in scenes
-        )
+        there = any(placeholders_in(scene) or os.path.exists(os.path.join(folder, scene)) for scene in scenes)
         return None if there else next(iter(scenes), None)
 
     def existing_scenes(self) -> list[str]:
-        return [os.path.abspath(s) for s in self._scenes() if not _has_placeholder(s) and os.path.isfile(s)]
+        return [os.path.abspath(s) for s in self._scenes() if not placeholders_in(s) and os.path.isfile(s)]
 
     @property
     def scene_name(self) -> str | None:
         """Without its ending, and without the frame's number if it has one."""
-        names = (os.path.basename(_PLACEHOLDER.sub("", scene)) for scene in self._scenes())
+        names = (os.path.basename(without_placeholders(scene)) for scene in self._scenes())
         return next((os.path.splitext(name)[0].strip("._- ") for name in names), None) or None
 
     @property

@@ -1,6 +1,5 @@
 """Whether a shot's renderers stay loaded, and how many share a card: the defaults, and what is refused."""
 
-import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -8,9 +7,9 @@ from farmd.profiles.arguments import CommandLine, with_args
 from farmd.profiles.model import Profile
 from farmd.protocol import UsageError
 from farmd.render.messages import WarmCommand
+from farmd.render.rules.placeholders import placeholders_in, with_numbers
 
 MOST_PER_CARD = 16
-_PLACEHOLDER = re.compile(r"(?<![${])\{(?:frame|start|end|step)(?::\w*)?\}")
 
 
 class Choice(NamedTuple):
@@ -38,15 +37,14 @@ def _keeping_data(profile: Profile, line: CommandLine) -> list[str]:
 
 def _warm_command(profile: Profile, argv: Sequence[str], by_profile: bool) -> WarmCommand:
     # Or a Python program's `print` would keep the ready line back, and both sides would wait for ever.
-    command = WarmCommand(argv, {"PYTHONUNBUFFERED": "1"})
+    env = {"PYTHONUNBUFFERED": "1"}
     if by_profile:
-        command = WarmCommand(
-            with_args(profile, argv, profile.warm.args), {"FARMD_SCRIPT": profile.warm.script}
-        )
-    if placeholder := _PLACEHOLDER.search(" ".join(command.argv)):
+        argv, env = with_args(profile, argv, profile.warm.args), {"FARMD_SCRIPT": profile.warm.script}
+    if names := placeholders_in(" ".join(argv)):
         cure = "write #### for the frame in a file's name" if by_profile else "it reads each frame from stdin"
-        raise UsageError(f"a warm renderer starts only once, so {placeholder[0]} has no value; {cure}")
-    return command
+        raise UsageError(f"a warm renderer starts only once, so {{{names[0]}}} has no value; {cure}")
+    # Doubled braces mean the same as in a cold command.
+    return WarmCommand([with_numbers(word, range(1)) for word in argv], env)
 
 
 def choose(
