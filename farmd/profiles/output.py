@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 from farmd.profiles.arguments import CommandLine
@@ -65,6 +66,14 @@ class OutputReader:
     def files(self) -> list[LoggedFile]:
         with self._lock:
             return list(self._files.values())
+
+    def files_after(self, count: int) -> list[LoggedFile]:
+        """All but the first `count`, and but those whose frame the log has still to name."""
+        with self._lock:
+            newest = islice(
+                reversed(self._files.values()), len(self._awaiting_frame), len(self._files) - count
+            )
+            return list(newest)[::-1]
 
     def feed(self, stream: int, chunk: bytes) -> None:
         with self._lock:

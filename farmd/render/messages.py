@@ -92,6 +92,8 @@ class Advanced:
     piece: int
     frame: int | None
     percent: float | None
+    files: Sequence[LoggedFile] = ()  # those that the log has named since this try's last `Advanced`
+    has_failed: bool = False  # the log shows a known failure
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,10 @@ class Load:
 
 @dataclass(frozen=True)
 class Released:
-    """The lease is over, or was never granted. A piece that has had no `Ended` was not rendered."""
+    """The lease is over, or was never granted. A piece that has had no `Ended` was not rendered.
+
+    If `limits.lease_s` passed before the first try, the outcome's code is TIME_LIMIT and it has a failure.
+    """
 
     outcome: Outcome
     gave_way: bool = False

@@ -4,7 +4,9 @@ import io
 
 import pytest
 
+from farmd.profiles.catalog import select_profile
 from farmd.profiles.model import PLAIN_CUDA
+from farmd.render import channel
 from farmd.render.card.outbox import Outbox
 from farmd.render.card.renderer import Renderer, Try
 from farmd.render.messages import Assignment
@@ -27,3 +29,16 @@ def test_the_log_has_all_but_the_word_wherever_the_output_is_split(tmp_path, out
         renderer.hear(output[cut:])
         renderer.take_try().log.close()
         assert (log.read_bytes(), renderer.is_ready) == (logged, is_ready)
+
+
+def test_each_saved_file_is_passed_on_once_and_so_is_a_failure(tmp_path):
+    pipe, profile = io.BytesIO(), select_profile(["blender"], None, [])
+    piece = Assignment(1, range(1, 9), [], str(tmp_path / "log"), "frames 1-8")
+    attempt = Try(piece, profile, [], Outbox(pipe, None))
+    for output in b"Saved: 'a'\nSaved: 'b'\n", b"Saved: 'a'\n", b"Saved: 'c'\n", b"CUDA error\n", b"more\n":
+        attempt.hear(output)
+        attempt.pass_on_progress()
+    attempt.log.close()
+    pipe.seek(0)
+    told = [([file.path for file in event.files], event.has_failed) for event in channel.receive(pipe)]
+    assert told == [(["a", "b"], False), (["c"], False), ([], True)]

@@ -25,6 +25,7 @@ from farmd.wrapper.task import OWN_ENDS, Ending, Outcome, PreparedTask, not_star
 _POLL_S = 0.25
 _UNANSWERED_S = 2  # after this, a parent that has sent no frame does not keep a waiter from the card
 _KILLED = 128 + 9
+_LEASE_LIMIT = "the longest that a lease may last (limits.lease_s)"
 
 
 class Crew:
@@ -80,7 +81,11 @@ class Crew:
         held, status = self._held, 128 + self._tree.interrupted if self._tree.interrupted else 0
         outcome = Outcome(status, held.grant.lease_id, [card.index for card in held.grant.cards], "released")
         if held.end_reason:
-            return outcome._replace(status=EXIT_TRY_AGAIN, end_reason=held.end_reason, code=Ending.TAKEN_AWAY)
+            outcome = outcome._replace(
+                status=EXIT_TRY_AGAIN, end_reason=held.end_reason, code=Ending.TAKEN_AWAY
+            )
+        if held.end_reason == Ending.TIME_LIMIT and not self._tries_started:
+            return outcome._replace(failure=f"loading takes more than {_LEASE_LIMIT}", code=Ending.TIME_LIMIT)
         return outcome
 
     def _hear(self, message: object) -> None:
@@ -110,9 +115,10 @@ class Crew:
     def _must_give_way(self) -> bool:
         if not (self._held.yield_requested and self._order.keeps_lease):
             return False
-        # Each lease renders something first, or a stream of waiters would keep the shot loading for ever.
+        # Each lease renders something first, or waiters or a short limit would keep it loading for ever.
         is_unwanted = self._asked_s is not None and time.monotonic() > self._asked_s + _UNANSWERED_S
-        return bool(self._tries_started or is_unwanted or self._held.view.get("yield_reason") != "waiter")
+        can_wait = self._held.view.get("yield_reason") in ("waiter", "limit")
+        return bool(self._tries_started or is_unwanted or not can_wait)
 
     def _follow_lease(self) -> None:
         view = self._held.view
@@ -289,6 +295,7 @@ class Crew:
         self._piece, self._tries_started = None, self._tries_started + 1
         self._is_closing |= not self._order.keeps_lease
         attempt = Try(piece, self._job.profile, piece.argv, self._outbox)
+        attempt.has_whole_lease = not self._tries_ended
         attempt.log.say(f"{piece.heading}, {time.strftime('%Y-%m-%d %H:%M:%S')}")
         attempt.log.say(announcement(self._held.grant))
         self._outbox.send(Started(piece.id))
@@ -346,6 +353,10 @@ class Crew:
         assert attempt
         attempt.reader.finish()
         others_are_spares = self._may_have_spares  # read first: the report counts this try as ended
+        is_over_limit = outcome.code is Ending.TAKEN_AWAY and outcome.end_reason == Ending.TIME_LIMIT
+        if is_over_limit and attempt.has_whole_lease:
+            self._report(attempt, outcome._replace(failure=f"it takes more than {_LEASE_LIMIT}"))
+            return False
         if why := self._why_stopped:
             self._receipts.cut_short(attempt, self._for_try(attempt, outcome), why)
             return False
@@ -365,6 +376,8 @@ class Crew:
 
     def _crowded_out(self, attempt: Try, outcome: Outcome) -> str | None:
         """Why the try does not count, if it ran out of memory beside another renderer."""
+        if outcome.code is Ending.TAKEN_AWAY:
+            return None
         by_kernel = outcome.status == _KILLED and outcome.code is Ending.EXITED and self._turns.is_automatic
         for_memory = attempt.reader.failure_kind is FailureKind.OUT_OF_MEMORY or attempt.card_was_full
         if not (attempt.had_company and (outcome.status or outcome.failure) and (for_memory or by_kernel)):

@@ -17,7 +17,7 @@ from farmd.render.card.renderer import Try
 from farmd.render.messages import Ended
 from farmd.render.rules.ranges import format_chunk
 from farmd.wrapper.reporter import receipt
-from farmd.wrapper.task import Ending, Outcome
+from farmd.wrapper.task import OWN_ENDS, Outcome
 
 
 def call(connection: Connection, grant: Grant, method: str, path: str, body: dict[str, Any]) -> Reply:
@@ -77,7 +77,7 @@ class Receipts:
             exit_status=outcome.status,
             failure=outcome.failure,
             duration_s=outcome.duration_s,
-            reason=outcome.end_reason if outcome.code in (Ending.TIME_LIMIT, Ending.STALLED) else "released",
+            reason=outcome.end_reason if outcome.end_reason in OWN_ENDS else "released",
         )
         outcome = self._end_log(attempt, outcome, row)
         self._outbox.send(

@@ -33,7 +33,8 @@ class Try:
         self.had_company = False  # another renderer took memory, even if it was only loading
         self.card_was_full = False
         self.card_peak_mib = 0.0
-        self._outbox, self._warnings_told = outbox, 0
+        self.has_whole_lease = False  # it began before any try had ended, so no lease would give it more time
+        self._outbox, self._warnings_told, self._files_told, self._failure_told = outbox, 0, 0, False
 
     @property
     def start(self) -> Start:
@@ -54,9 +55,12 @@ class Try:
             self._outbox.send(Notice(self.piece.id, text, warning=True))
 
     def pass_on_progress(self) -> None:
-        if (progress := (self.reader.frame, self.reader.percent)) != self.progress:
-            self.progress = progress
-            self._outbox.send(Advanced(self.piece.id, *progress))
+        files = self.reader.files_after(self._files_told)
+        progress, has_failed = (self.reader.frame, self.reader.percent), bool(self.reader.failure)
+        if files or (progress, has_failed) != (self.progress, self._failure_told):
+            self.progress, self._failure_told = progress, has_failed
+            self._files_told += len(files)
+            self._outbox.send(Advanced(self.piece.id, *progress, files, has_failed))
 
 
 class Renderer:
