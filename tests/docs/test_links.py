@@ -8,7 +8,7 @@ import pytest
 from tests.docs.pages import PAGES, prose, read
 from tests.support.needs import REPOSITORY
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", [*PAGES, REPOSITORY / "CHANGELOG.md"], ids=lambda page: page.name)
 
 
 def anchors(page):
