@@ -8,6 +8,7 @@ import json
 import os
 import time
 
+from farmd.host.files import replace_file
 from farmd.host.system import start_time
 
 DRIVER_MODES = ("ok", "hang", "crash", "missing", "not_loaded", "mismatch")
@@ -30,14 +31,7 @@ def _path(home: Home, *parts: object) -> str:
 
 def _write(path: str, content: dict[str, object]) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    draft = f"{path}.{os.urandom(4).hex()}"
-    with open(draft, "w", encoding="utf-8") as file:
-        json.dump(content, file)
-    for _ in range(100):
-        with contextlib.suppress(PermissionError):  # Windows refuses while the simulation reads the file
-            return os.replace(draft, path)
-        time.sleep(0.01)
-    return os.replace(draft, path)
+    replace_file(path, json.dumps(content).encode())
 
 
 def _update(path: str, changes: dict[str, object]) -> None:

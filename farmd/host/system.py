@@ -20,6 +20,7 @@ if sys.platform == "win32":
     from farmd.host.windows.system import (
         caller_environment,
         clear_if_unlocked,
+        create_private,
         fill_gaps,
         find_executable,
         lock_exclusively,
@@ -28,7 +29,6 @@ if sys.platform == "win32":
         prepare_home,
         start_detached,
         user_home,
-        write_private,
     )
 else:
     from farmd.host.linux.claims import Claims, count_claims
@@ -44,6 +44,7 @@ else:
     from farmd.host.linux.system import (
         caller_environment,
         clear_if_unlocked,
+        create_private,
         fill_gaps,
         find_executable,
         lock_exclusively,
@@ -52,7 +53,6 @@ else:
         prepare_home,
         start_detached,
         user_home,
-        write_private,
     )
 
 # The names that are only passed on.
@@ -62,6 +62,7 @@ __all__ = [
     "caller_environment",
     "clear_if_unlocked",
     "count_claims",
+    "create_private",
     "current_user",
     "describe",
     "exit_descriptor",
@@ -75,7 +76,6 @@ __all__ = [
     "start_detached",
     "start_time",
     "user_home",
-    "write_private",
 ]
 
 SERVICE_NAME = "farmd"

@@ -14,7 +14,7 @@ from urllib.parse import quote
 import sqlalchemy as sa
 
 from farmd.assets import asset_folder
-from farmd.host.system import write_private
+from farmd.host.files import replace_file
 from farmd.protocol import UnavailableError
 from farmd.shots.folder import REPAIR_LOCK, STORE, take_lock
 
@@ -180,6 +180,6 @@ class Database:
         for journal in (f"{draft}-journal", f"{self.path}-journal"):  # SQLite would apply it to the new file
             with contextlib.suppress(FileNotFoundError):
                 os.remove(journal)
-        write_private(draft, b"")
+        replace_file(draft, b"", private=True)
         _migrate(_engine(draft, self._wait_s))
         os.replace(draft, self.path)

@@ -1,7 +1,6 @@
 """Making an executable that stands in for a renderer, for managers whose setting holds only a path."""
 
 import ast
-import contextlib
 import os
 import re
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from farmd.host.files import replace_file
 from farmd.host.service import SUFFIX, pack
 from farmd.host.system import find_executable
 from farmd.private_copy import installed_package
@@ -91,15 +91,9 @@ def write_shim(real: str, output: str, run_options: Sequence[str]) -> None:
         packages=os.path.dirname(installed_package()),
         argv=["farmd", "run", *run_options, "--", real],
     )
-    content, draft = pack(program), f"{output}.{os.urandom(4).hex()}"
     try:
-        with open(draft, "xb") as file:
-            file.write(content)
-        os.chmod(draft, 0o755)  # whatever the umask: the farm runs as another user
-        os.replace(draft, output)
+        replace_file(output, pack(program), mode=0o755)  # the farm runs as another user
     except OSError as error:
-        with contextlib.suppress(OSError):
-            os.remove(draft)
         raise UsageError(
             f"cannot write {output}: {error.strerror}; run this as an administrator while no task is "
             "using the shim, or choose another place with `farmd shim --output`"

@@ -12,6 +12,7 @@ import pytest
 import win32security
 
 from farmd.host import system
+from farmd.host.files import replace_file
 from farmd.host.service import listen
 from farmd.host.system import (
     boot_id,
@@ -107,7 +108,7 @@ def test_a_private_file_is_closed_to_other_users(tmp_path):
     home = tmp_path / "new" / "home é"
     system.prepare_home(str(home))
     for content in (b"old", b"line\n\x1a"):
-        system.write_private(str(home / "admin-token"), content)
+        replace_file(home / "admin-token", content, private=True)
     assert (home / "admin-token").read_bytes() == content
     assert os.listdir(home) == ["admin-token"]
     assert not allowed(home / "admin-token") & {EVERYONE, USERS}

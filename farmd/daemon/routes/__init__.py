@@ -24,7 +24,7 @@ from farmd.daemon.shots.board import Board
 from farmd.daemon.shots.known import KnownShot
 from farmd.daemon.shots.previews import Previews
 from farmd.daemon.store.archive import Archive
-from farmd.host.system import write_private
+from farmd.host.files import replace_file
 from farmd.keys import digest, read_token, token_path
 from farmd.protocol import MAX_LABEL_CHARS, UNKNOWN_GPU, USER_HEADER, UsageError
 from farmd.replies import ShotReply
@@ -45,7 +45,7 @@ def matches(token: str | None, expected_digest: str) -> bool:
 def load_admin_token(home: str) -> str:
     path = token_path(home)
     if not os.path.exists(path):
-        write_private(path, f"{secrets.token_hex(32)}\n".encode())
+        replace_file(path, f"{secrets.token_hex(32)}\n".encode(), private=True)
     token = read_token(path)
     if len(token) < _MIN_TOKEN_CHARS:
         raise UsageError(

@@ -5,7 +5,7 @@ import shutil
 import threading
 from pathlib import Path
 
-from farmd.host.system import write_private
+from farmd.host.files import replace_file
 
 # Leases need this disk too, so previews never take the last of it.
 _LEAST_FREE_BYTES = 256 << 20
@@ -43,7 +43,7 @@ class Previews:
             if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
                 raise OSError("the daemon's disk is nearly full")
             (self._folder / shot_id).mkdir(exist_ok=True)
-            write_private(str(self._path(shot_id, frame)), picture)
+            replace_file(self._path(shot_id, frame), picture, private=True)
             self._total += len(picture) - sizes.pop((shot_id, frame), 0)
             sizes[shot_id, frame] = len(picture)
             while self._total > limit_bytes:

@@ -13,7 +13,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy.dialects import sqlite
 
 from farmd.assets import asset_folder
-from farmd.host.system import write_private
+from farmd.host.files import replace_file
 from farmd.protocol import UnavailableError
 
 # Commits run on the event loop, so a lock held by an outside tool must not be waited for long.
@@ -100,7 +100,7 @@ def _migrate(connection: sa.Connection, path: str) -> None:
 def open_database(path: str) -> Database:
     """Raises UnavailableError, naming the file and what is wrong with it."""
     if not os.path.exists(path):
-        write_private(path, b"")  # SQLite gives its side files the same mode
+        replace_file(path, b"", private=True)  # SQLite gives its side files the same mode
     engine = sa.create_engine(
         "sqlite://", creator=lambda: _connect(path), poolclass=sa.QueuePool, max_overflow=-1
     )

@@ -49,14 +49,9 @@ def prepare_home(path: str) -> None:
         )
 
 
-def write_private(path: str, content: bytes) -> None:
-    """Create or replace a file, all at once, that only this user and administrators can read."""
-    draft = f"{path}.{os.getpid()}"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(draft, path)
+def create_private(path: str) -> int:
+    """The descriptor of a new file that only this user and administrators can read."""
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
 
 
 def lock_exclusively(path: str) -> int | None:

@@ -59,16 +59,11 @@ def prepare_home(path: str) -> None:
         access.secure_service_folder(path)
 
 
-def write_private(path: str, content: bytes) -> None:
-    """Create or replace a file, all at once, that only this user and administrators can read."""
+def create_private(path: str) -> int:
+    """The descriptor of a new file that only this user and administrators can read."""
     from farmd.host.windows import access
 
-    draft = f"{path}.{os.getpid()}"
-    with open(msvcrt.open_osfhandle(access.create_private_file(draft), os.O_NOINHERIT), "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(draft, path)
+    return msvcrt.open_osfhandle(access.create_private_file(path), os.O_NOINHERIT)
 
 
 def lock_exclusively(path: str) -> int | None:
