@@ -1,1 +1,1 @@
-"""What farmd knows of each renderer: its GPU flags, frame flags and output. The data is in `renderers/`."""
+"""Reads a renderer's profile, and applies it to a command and its log. The profiles are in `renderers/`."""

@@ -27,7 +27,7 @@ _MAX_WORDS_SEARCHED = 40
 
 
 def bundled_folder() -> str:
-    return package_path("profiles", "renderers")
+    return package_path("renderers")
 
 
 def launchers_path() -> str:
@@ -213,7 +213,7 @@ class _Catalog:
 def _files(folders: Sequence[str]) -> dict[str, list[str]]:
     """Each profile's file, followed by those that it overrides."""
     files: dict[str, list[str]] = {}
-    for folder in (*folders, bundled_folder()):
+    for folder in folders:
         try:
             entries = sorted(os.listdir(folder))
         except (FileNotFoundError, NotADirectoryError):
@@ -223,8 +223,11 @@ def _files(folders: Sequence[str]) -> dict[str, list[str]]:
         for entry in entries:
             if entry.lower().endswith(".toml") and not entry.startswith("."):
                 files.setdefault(entry.lower().removesuffix(".toml"), []).append(os.path.join(folder, entry))
+    for name in sorted(os.listdir(bundled_folder())):
+        if not name.startswith("_"):
+            files.setdefault(name, []).append(os.path.join(bundled_folder(), name, "profile.toml"))
     return files
 
 
 def _is_bundled(path: str) -> bool:
-    return os.path.dirname(path) == bundled_folder()
+    return os.path.dirname(os.path.dirname(path)) == bundled_folder()

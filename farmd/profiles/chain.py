@@ -36,6 +36,11 @@ class Link(NamedTuple):
         """Whether one of these flags was given. `*` always holds."""
         return "*" in flags or any(option.flag in flags for option in self.options)
 
+    @property
+    def variables_named(self) -> set[str]:
+        """Whatever could be a variable that it sets or removes: `NAME=1`, `-u NAME`, `--env NAME=1`."""
+        return {text.partition("=")[0] for option in self.options for text in (option.flag, option.value)}
+
 
 def program_name(path: str) -> str:
     """The bare lower-case name, from a Windows or a POSIX path on either system."""

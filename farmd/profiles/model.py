@@ -1,7 +1,10 @@
 """A profile, as its TOML file gives it. docs/renderers.md explains each key."""
 
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from farmd.renderers.redshift.preferences import PrivatePreferences
 
 MASKS = ("uuid", "index", "native")
 POSITIONS = ("start", "end", "before_scene", "after_separator")
@@ -24,6 +27,15 @@ class GpuRule(NamedTuple):
     native: bool = False
     redshift_preferences: bool = False
     warning: str = ""
+
+    @property
+    def private_files(self) -> "type[PrivatePreferences] | None":
+        """What gives each card its own copy of the renderer's settings, if the rule asks for that."""
+        if not self.redshift_preferences:
+            return None
+        from farmd.renderers.redshift.preferences import PrivatePreferences
+
+        return PrivatePreferences
 
 
 class Frames(NamedTuple):
@@ -144,7 +156,7 @@ class Profile(NamedTuple):
         return bool(self.output.frame or self.output.progress or self.output.files or self.output.failures)
 
 
-# What `renderers/cuda.toml` says, so that an unknown program starts without loading a TOML parser.
+# What `renderers/cuda/profile.toml` says, so that an unknown program starts without loading a TOML parser.
 PLAIN_CUDA = Profile(
     "cuda", unset=("REDSHIFT_GPUDEVICES", "REDSHIFT_SELECTED_CUDA_DEVICES", "KARMA_XPU_DISABLE_DEVICE_*")
 )

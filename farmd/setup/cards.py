@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from farmd.core.fitting import UNKNOWN_POWER_W
 from farmd.daemon.settings import Settings
-from farmd.profiles.plan import redshift_preferences
+from farmd.renderers.redshift.preferences import own_files
 from farmd.replies import GpuReply
 from farmd.text import name_gpus
 
@@ -42,7 +42,7 @@ def _ticked_devices() -> list[tuple[int, str]]:
         glob.escape(os.environ.get("APPDATA", "")), "Maxon", "*", "Redshift", "preferences.xml"
     )
     newer = sorted(glob.glob(pattern), reverse=True) if "APPDATA" in os.environ else []
-    for path in (*newer, *redshift_preferences(os.environ)):
+    for path in (*newer, *own_files(os.environ)):
         try:
             with open(os.path.expanduser(path), "rb") as file:
                 settings = ElementTree.fromstring(file.read(_MAX_BYTES))

@@ -10,7 +10,6 @@ from farmd.connect.address import daemon_address
 from farmd.connect.lease import Grant, LeaseClient
 from farmd.connect.transport import Connection
 from farmd.host.contracts import Launch, Tree
-from farmd.profiles.plan import prepare
 from farmd.protocol import LEASE_ID_DIGITS
 from farmd.wrapper.command import Command
 from farmd.wrapper.deadline import fewer_cards_warning, sibling_warning
@@ -61,7 +60,8 @@ class HeldLease:
         """
         grant, settings = self.grant, prepared.settings
         plan = prepared.plan(grant)
-        prepare(plan)
+        if plan.prepare:
+            plan.prepare()
         cpus = [cpu for card in grant.cards for cpu in card.cpus] if settings.bind_cpus else []
         if settings.bind_cpus and grant.cards and not cpus:
             self._reporter.warn("the driver does not say which CPUs are near the card, so none were bound")

@@ -5,8 +5,8 @@ import os
 import sys
 
 from farmd.connect.lease import Grant
-from farmd.profiles.output import defused
 from farmd.text import format_duration, format_memory, name_gpus, printable
+from farmd.wrapper.defusing import defused
 from farmd.wrapper.task import Outcome
 
 _VERDICTS = {

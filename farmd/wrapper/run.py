@@ -14,8 +14,8 @@ from farmd.connect.autostart import reach_daemon
 from farmd.connect.lease import Grant, checked_grant, refusal, stop_if_called_off
 from farmd.host.contracts import Tree, supervision_error
 from farmd.host.supervision import supervise
+from farmd.profiles.hints import describe_chain, hints
 from farmd.profiles.output import OutputReader
-from farmd.profiles.plan import describe_chain, hints
 from farmd.protocol import FarmdError
 from farmd.text import name_gpus
 from farmd.wrapper.command import Command

@@ -66,7 +66,7 @@ class PreparedTask(NamedTuple):
             raise CannotRunError(self.task.argv[0], error) from None
 
     def plan(self, grant: Grant) -> Plan:
-        keeps_files = any(rule.redshift_preferences for rule in self.profile.gpu)
+        keeps_files = any(rule.private_files for rule in self.profile.gpu)
         return plan(
             self.profile,
             self.task.argv,

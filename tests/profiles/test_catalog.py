@@ -50,7 +50,7 @@ def test_the_quick_scan_finds_every_bundled_executable(name):
 
 
 def test_the_plain_profile_is_its_file():
-    assert read_profile("cuda", f"{bundled_folder()}/cuda.toml", {}) == PLAIN_CUDA
+    assert read_profile("cuda", f"{bundled_folder()}/cuda/profile.toml", {}) == PLAIN_CUDA
 
 
 def test_an_unknown_program_loads_no_parser_and_nothing_heavy(tmp_path):

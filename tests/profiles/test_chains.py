@@ -10,8 +10,8 @@ import pytest
 
 from farmd.profiles.arguments import CommandLine, first_frame, scene_files, with_frames
 from farmd.profiles.catalog import launchers_path, profile_names
+from farmd.profiles.hints import describe_chain, hints
 from farmd.profiles.parser import read_launchers
-from farmd.profiles.plan import describe_chain, hints
 from farmd.protocol import UsageError
 from tests.support.needs import program
 from tests.support.planning import ONE, TWO, planned, profile_of, words

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from farmd.profiles.plan import check_command, for_api, prepare
+from farmd.profiles.plan import check_command, for_api
 from farmd.protocol import UnavailableError, UsageError
 from tests.support.planning import LEASE, ONE, TWO, planned, profile_of
 
@@ -98,7 +98,7 @@ def test_the_api_gives_nothing_of_the_daemons_own(name, extra, args):
 
 def preferences(tmp_path, env, **options):
     plan = planned("Commandline", env=env, state_folder=str(tmp_path / "état"), **options)
-    prepare(plan)
+    plan.prepare()
     return Path(plan.env["REDSHIFT_PREFSPATH"])
 
 
@@ -146,4 +146,4 @@ def test_planning_writes_nothing_and_an_unusable_folder_is_named(tmp_path):
     assert list(tmp_path.iterdir()) == []
     (tmp_path / "state").write_text("a file")
     with pytest.raises(UnavailableError, match=r"Redshift preferences in .*state"):
-        prepare(plan)
+        plan.prepare()

@@ -3,8 +3,9 @@ import tracemalloc
 import pytest
 
 from farmd.profiles.catalog import profile_names
-from farmd.profiles.output import LoggedFile, OutputReader, defused, files_by_frame
+from farmd.profiles.output import LoggedFile, OutputReader, files_by_frame
 from farmd.profiles.parser import check_patterns
+from farmd.wrapper.defusing import defused
 from tests.support.planning import percentages, profile_of, reader_of, words
 
 BLOCK = "Block {}/48 (7,4) rendered by GPU 0 in 2ms\n"

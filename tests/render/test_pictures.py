@@ -8,8 +8,8 @@ import signal
 
 import pytest
 
-from farmd.profiles.output import defused
 from farmd.render.outputs import odd_size
+from farmd.wrapper.defusing import defused
 from tests.render.painter import picture
 from tests.render.studio import PAINTER, ending, recorded
 from tests.support.waiting import until

@@ -7,10 +7,10 @@ import time
 from typing import IO
 
 from farmd.connect.lease import Grant
-from farmd.profiles.output import defused
 from farmd.render import channel
 from farmd.render.messages import Event, Notice, Waiting
 from farmd.text import name_gpus, printable
+from farmd.wrapper.defusing import defused
 from farmd.wrapper.reporter import Reporter
 
 

@@ -11,7 +11,6 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from farmd.profiles.output import defused
 from farmd.render.parent.attempt import Attempt
 from farmd.render.parent.engine import Engine
 from farmd.render.parent.events import Listener, ShotState, ShotStatus
@@ -20,6 +19,7 @@ from farmd.render.parent.summary import name_cards, outlook
 from farmd.render.rules.ranges import name_chunk
 from farmd.render.shot import Shot
 from farmd.text import format_duration, printable
+from farmd.wrapper.defusing import defused
 from farmd.wrapper.reporter import say
 
 _PROGRESS_EVERY_S = 30

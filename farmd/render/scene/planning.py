@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 from farmd.connect.address import daemon_address
 from farmd.connect.transport import Connection
 from farmd.profiles.arguments import CommandLine, frame_flag_mistake, with_args
+from farmd.profiles.hints import describe_chain, hints
 from farmd.profiles.model import Profile
-from farmd.profiles.plan import describe_chain, hints
 from farmd.protocol import UsageError
 from farmd.render.pictures import movie
 from farmd.render.rules.placeholders import has_frame_number

@@ -1,0 +1,1 @@
+"""What Redshift needs beyond its profile, in whichever program it runs."""
