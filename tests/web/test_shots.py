@@ -81,6 +81,36 @@ def test_a_shot_whose_runner_died_does_not_look_alive(farm, visit):
     expect(shot_row(page, "Fog")).to_contain_text("Cancelled")
 
 
+def test_a_shot_that_is_pausing_or_paused_offers_resume_even_with_no_runner(farm, visit):
+    report(farm, "dead", "Fog", 3, state="paused", runner="gone")
+    farm.restart()
+    page = visit(farm)
+    report(farm, "slow", "Storm", 3, state="rendering", pausing=True, note="pausing: 2 frames still run")
+    for name, badge in (("Storm", "Pausing…"), ("Fog", "Paused")):
+        row = shot_row(page, name)
+        expect(row.locator(".badge")).to_have_text(badge)
+        press(row, "Resume")
+        expect(row.locator(".badge")).to_have_text("Resuming…")
+    assert farm.http.post("/runners/gone").json()["requests"] == {"dead": "resume"}
+
+
+def test_the_list_shows_a_shots_first_warnings_and_its_view_shows_all(farm, visit, every_screen):
+    warnings = [
+        "3 frames never touched a GPU",
+        f"the scene lacks {scenes.MARKUP}{'W' * 200}",
+        "it has no light",
+    ]
+    report(farm, "warned", "Storm", 3, [{"frame": 1, "state": "done"}], warnings=warnings)
+    page = visit(farm)
+    expect(shot_row(page, "Storm").locator(".note.warning")).to_contain_text(["never touched", scenes.MARKUP])
+    assert list(every_screen(page, "shot-warnings"))
+    page.get_by_role("link", name="And 1 more warning").click()
+    expect(page.locator(".heading .note.warning")).to_contain_text(
+        ["never touched", scenes.MARKUP, "no light"]
+    )
+    assert list(every_screen(page, "shot-warnings-view"))
+
+
 def test_later_shots_do_not_push_a_failure_off_the_first_screen(farm, visit):
     for number, state in enumerate(["failed"] * 2 + ["done"] * 4):
         report(farm, f"shot-{number}", f"Take {number}", 1, [{"frame": 1, "state": state}], state)

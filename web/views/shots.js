@@ -10,6 +10,7 @@ import { badge, button, empty, label, link, note, prose, unfolder, userTag } fro
 import { Picture } from "./picture.js";
 
 const FOLDED_SHOTS = 4;
+const LISTED_WARNINGS = 2;
 const LETTERS = { w: "waiting", r: "rendering", d: "done", u: "unchecked", s: "suspect", f: "failed" };
 const STATES = {
   queued: ["waiting", "Queued"],
@@ -21,10 +22,13 @@ const STATES = {
 };
 const REQUESTS = { pause: "Pausing…", resume: "Resuming…", cancel: "Cancelling…" };
 
+// Without a runner every unfinished shot reads `paused`, but only one that was paused waits for a Resume.
+const isPaused = (shot) => shot.reported_state === "paused" && !actions.isAbandoned(shot);
+
 export function shotBadge(shot) {
   if (actions.hasEnded(shot)) return badge(...STATES[shot.state]);
-  if (shot.request) return badge("waiting", REQUESTS[shot.request]);
-  return shot.alive ? badge(...STATES[shot.state]) : badge("warning", "Not running");
+  if (shot.request || shot.pausing) return badge("waiting", REQUESTS[shot.request ?? "pause"]);
+  return shot.alive || isPaused(shot) ? badge(...STATES[shot.state]) : badge("warning", "Not running");
 }
 
 /** Each frame's state as a band of colour. The daemon sends one letter for a frame, or for a group in a long shot. */
@@ -62,15 +66,21 @@ export function pace(shot) {
   return h("p", { class: "facts" }, facts.filter(Boolean).map((fact) => h("span", null, fact)));
 }
 
-export function remarks({ note: whole, movie, state: name }) {
+/** The list shows the first warnings, and the shot's own view shows all. */
+export function remarks({ id, note: whole, warnings, movie, state: name }, most = Infinity) {
   const text = whole?.replace(/^[\d,]+ frames? failed(; |$)/, ""); // the counts say that already
-  return [text && note(name === "failed" ? "unhealthy" : "waiting", prose(sentence(text))), movie && note("movie", ["Movie: ", label(movie, "path")])];
+  return [
+    text && note(name === "failed" ? "unhealthy" : "waiting", prose(sentence(text))),
+    warnings.slice(0, most).map((warning) => note("warning", prose(sentence(warning)), "warning")),
+    warnings.length > most && h("small", null, link({ shot: id }, `And ${count(warnings.length - most, "more warning")}`)),
+    movie && note("movie", ["Movie: ", label(movie, "path")]),
+  ];
 }
 
 export function controls(shot) {
   if (actions.hasEnded(shot) || !(isAdmin() || isMine(shot))) return null;
   const options = { about: shot.name, kind: "quiet" };
-  const paused = shot.request ? shot.request === "pause" : shot.state === "paused" && shot.alive;
+  const paused = shot.request ? shot.request === "pause" : shot.pausing || isPaused(shot);
   const [text, act] = paused ? ["Resume", actions.resumeShot] : ["Pause", actions.pauseShot];
   const live = shot.request !== "cancel";
   return h(
@@ -115,7 +125,7 @@ function row(shot) {
       pace(shot),
       failures(shot),
       // The queue below says what each card is doing.
-      remarks(shot.state === "queued" ? { ...shot, note: byCard(shot.note)[0] } : shot),
+      remarks(shot.state === "queued" ? { ...shot, note: byCard(shot.note)[0] } : shot, LISTED_WARNINGS),
     ),
     film(shot),
   );
