@@ -15,12 +15,13 @@ import uvicorn
 from farmd import __version__
 from farmd.core.hardware import FaultKind
 from farmd.daemon import callers
+from farmd.daemon.admins import Admins, load_admin_token
 from farmd.daemon.allocator import Allocator, real_clock
 from farmd.daemon.app import build_app
+from farmd.daemon.feed import Feed
 from farmd.daemon.metrics import Metrics
 from farmd.daemon.reloading import LiveSettings
-from farmd.daemon.routes import Admins, Daemon, load_admin_token
-from farmd.daemon.routes.status import Feed
+from farmd.daemon.routes.parts import Daemon
 from farmd.daemon.sampling import Sampling
 from farmd.daemon.settings import Settings
 from farmd.daemon.shots.board import Board

@@ -12,19 +12,17 @@ from farmd.core.model import Moment, Pin, PinMode, Pool, RefusalError
 from farmd.daemon import views
 from farmd.daemon.allocator import week_minute_at
 from farmd.daemon.bodies import PinBody, ReclaimBody, SignInBody
-from farmd.daemon.routes import (
+from farmd.daemon.callers import user_of
+from farmd.daemon.routes.access import (
     NEEDS_TOKEN,
     admin_name,
     bearer,
-    card_named,
-    daemon_of,
-    reply,
     require_admin,
     require_local_or_admin,
     stated_user,
     unauthorized,
-    user_of,
 )
+from farmd.daemon.routes.parts import card_named, daemon_of, reply
 from farmd.daemon.sampling import PATIENCE_S
 from farmd.protocol import UsageError
 

@@ -11,14 +11,9 @@ from farmd.core.hardware import UNIDENTIFIED
 from farmd.core.model import Booking, RefusalError
 from farmd.daemon import views
 from farmd.daemon.bodies import YEAR_S, BookingBody
-from farmd.daemon.routes import (
-    admin_name,
-    card_named,
-    daemon_of,
-    require_local_or_admin,
-    require_user_or_admin,
-    user_of,
-)
+from farmd.daemon.callers import user_of
+from farmd.daemon.routes.access import admin_name, require_local_or_admin, require_user_or_admin
+from farmd.daemon.routes.parts import card_named, daemon_of
 from farmd.protocol import NEVER
 
 router = APIRouter()

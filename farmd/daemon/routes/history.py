@@ -10,7 +10,7 @@ from farmd import replies
 from farmd.core.model import EndReason, Outcome
 from farmd.daemon import views
 from farmd.daemon.bodies import Text
-from farmd.daemon.routes import card_named, daemon_of, reply
+from farmd.daemon.routes.parts import card_named, daemon_of, reply
 from farmd.daemon.store.archive import MOST_COUNTED, Filter
 from farmd.protocol import MAX_PAGE
 

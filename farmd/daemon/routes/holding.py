@@ -18,18 +18,10 @@ from farmd.core.model import (
     RefusalError,
 )
 from farmd.daemon import views
+from farmd.daemon.admins import matches
 from farmd.daemon.bodies import ProgressBody, RamBody, ReleaseBody, RenewBody, TryBody
-from farmd.daemon.routes import (
-    NEEDS_TOKEN,
-    Daemon,
-    admin_name,
-    bearer,
-    daemon_of,
-    matches,
-    reply,
-    require_user_or_admin,
-    unauthorized,
-)
+from farmd.daemon.routes.access import NEEDS_TOKEN, admin_name, bearer, require_user_or_admin, unauthorized
+from farmd.daemon.routes.parts import Daemon, daemon_of, reply
 from farmd.daemon.sampling import PATIENCE_S
 from farmd.protocol import is_lease_id
 

@@ -26,15 +26,9 @@ from farmd.core.warnings import warnings
 from farmd.daemon import views
 from farmd.daemon.allocator import Allocator
 from farmd.daemon.bodies import LeaseBody
-from farmd.daemon.routes import (
-    Daemon,
-    admin_name,
-    daemon_of,
-    disk_refusal,
-    reply,
-    require_local_or_admin,
-    user_of,
-)
+from farmd.daemon.callers import user_of
+from farmd.daemon.routes.access import admin_name, require_local_or_admin
+from farmd.daemon.routes.parts import Daemon, daemon_of, disk_refusal, reply
 from farmd.daemon.sampling import PATIENCE_S
 from farmd.host import system
 from farmd.keys import digest, lease_identity

@@ -8,7 +8,8 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from farmd import replies
 from farmd.core.model import RefusalError
 from farmd.daemon.callers import user_of
-from farmd.daemon.routes import admin_name, daemon_of, reply, require_local_or_admin
+from farmd.daemon.routes.access import admin_name, require_local_or_admin
+from farmd.daemon.routes.parts import daemon_of, reply
 from farmd.daemon.shots.bodies import ID_PATTERN, ShotBody
 from farmd.daemon.shots.known import KnownShot
 from farmd.protocol import MAX_PAGE
