@@ -104,6 +104,14 @@ class Warm(NamedTuple):
     take_turns: Words = ()
 
 
+class Advice(NamedTuple):
+    """The cures that farmd's messages give, in the renderer's own words."""
+
+    overwrite: str = "make the renderer overwrite its old pictures"
+    pictures: str = "make the renderer write pictures"
+    frame: str = "put {frame} in the renderer's own flag for the frame"
+
+
 class Launcher(NamedTuple):
     """A program that runs the rest of its command line, such as `nice`. launchers.toml explains each key."""
 
@@ -145,6 +153,7 @@ class Profile(NamedTuple):
     output: LogPatterns = LogPatterns()
     probe: Probe = Probe()
     warm: Warm = Warm()
+    advice: Advice = Advice()
     launcher: Launcher | None = None
     # No file sets these: `select_profile` fills them in for one command.
     launchers: tuple["Profile", ...] = ()  # the launchers and containers before the renderer

@@ -11,6 +11,7 @@ from farmd.profiles.model import (
     MASKS,
     PLAIN_CUDA,
     POSITIONS,
+    Advice,
     Failure,
     FailureKind,
     Frames,
@@ -23,8 +24,9 @@ from farmd.profiles.model import (
     Warm,
     Words,
 )
+from farmd.profiles.scripts import as_one_line, script_text
 from farmd.protocol import UsageError
-from farmd.text import decode_saved, suggestion
+from farmd.text import suggestion
 
 _GPU_PLACEHOLDERS = ("gpus", "first_gpu", "gpu_digits", "uuids")
 _FRAME_PLACEHOLDERS = ("start", "end", "step", "count")
@@ -33,7 +35,7 @@ _NOT_KEYS = ("name", "launchers", "isolated", "hidden_program")
 _MAX_ITEMS = 500
 _MAX_TEXT_CHARS = 30_000  # a variable or a command line on Windows holds little more
 
-_Table = TypeVar("_Table", Profile, GpuRule, Frames, LogPatterns, Probe, Warm, Launcher)
+_Table = TypeVar("_Table", Profile, GpuRule, Frames, LogPatterns, Probe, Warm, Advice, Launcher)
 
 
 class _MistakeError(Exception):
@@ -45,7 +47,8 @@ def read_profile(name: str, path: str, bundled: Mapping[str, str]) -> Profile:
     """`bundled` gives the file of each profile that can be extended."""
     table = read_toml(path)
     try:
-        profile = _build(_base(name, table.pop("extends", None), bundled), table, os.path.dirname(path))
+        _read_scripts(table, os.path.dirname(path))
+        profile = _build(_base(name, table.pop("extends", None), bundled), table)
         _check(profile)
         if name in bundled and name != PLAIN_CUDA.name and not profile.executables:
             raise _MistakeError("executables", f'is missing; list them, or add extends = "{name}"')
@@ -76,19 +79,15 @@ def _base(name: str, parent: object, bundled: Mapping[str, str]) -> Profile:
     return base if parent == name else base._replace(executables=(), when=())
 
 
-def _build(base: Profile, table: dict[str, Any], folder: str) -> Profile:
+def _build(base: Profile, table: dict[str, Any]) -> Profile:
     parts: dict[str, Any] = {}
     if (rules := table.pop("gpu", None)) is not None:
         rules = _limited("gpu", rules if isinstance(rules, list) else [rules])
         parts["gpu"] = tuple(_updated(GpuRule(), rule, "gpu.") for rule in rules)
     if "launcher" in table:
         parts["launcher"] = _updated(Launcher(), table.pop("launcher"), "launcher.")
-    parts["frames"] = _updated(base.frames, table.pop("frames", {}), "frames.")
-    for key in ("probe", "warm"):
-        given = table.pop(key, {})
-        parts[key] = _updated(getattr(base, key), given, f"{key}.")
-        if "script" in given:
-            parts[key] = parts[key]._replace(script=_script(f"{key}.script", folder, given["script"]))
+    for key in ("frames", "probe", "warm", "advice"):
+        parts[key] = _updated(getattr(base, key), table.pop(key, {}), f"{key}.")
     output = table.pop("output", {})
     failures = _failures(base.output.failures, output.pop("failures", {}) if isinstance(output, dict) else {})
     parts["output"] = _updated(base.output, output, "output.")._replace(failures=failures)
@@ -155,13 +154,29 @@ def _text(key: str, value: object) -> str:
     return value
 
 
-def _script(key: str, folder: str, name: str) -> str:
-    path = os.path.join(folder, name)
+def _read_scripts(table: dict[str, Any], folder: str) -> None:
+    """Put each script's text in place of its file's name."""
+    for name, parts in table.items():
+        for part in parts if isinstance(parts, list) else [parts]:
+            for key, value in part.items() if isinstance(part, dict) else ():
+                full = f"{name}.{key}"
+                if full in ("probe.script", "warm.script"):
+                    part[key] = _script(full, folder, value)
+                elif key.endswith("args") and isinstance(value, list):
+                    part[key] = [_argument(full, folder, word) for word in value]
+
+
+def _argument(key: str, folder: str, word: object) -> object:
+    if isinstance(word, dict) and list(word) == ["python"]:
+        return as_one_line(_script(key, folder, word["python"]))
+    return word
+
+
+def _script(key: str, folder: str, name: object) -> str:
     try:
-        with open(path, "rb") as file:
-            return _text(key, decode_saved(file.read(4 * _MAX_TEXT_CHARS + 4)))
+        return script_text(os.path.join(folder, _text(key, name)))
     except OSError as error:
-        raise _MistakeError(key, f"names {path}, which cannot be read ({error.strerror})") from None
+        raise _MistakeError(key, f"names {error.filename}, which cannot be read ({error.strerror})") from None
 
 
 def _failures(inherited: tuple[Failure, ...], table: object) -> tuple[Failure, ...]:

@@ -70,7 +70,7 @@ def test_only_keep_data_turns_on_persistent_data_and_before_any_render():
         ("python own.py {frame}", {"warm": True}, "from stdin"),
         (PLAIN, {"warm": True, "frames": [-1]}, "negative frames"),
         (PLAIN, {"warm": False, "keep_data": True}, "add --warm"),
-        ("python own.py", {"keep_data": True}, "does not run Blender"),
+        ("python own.py", {"keep_data": True}, "cuda profile has no such switch"),
         (PLAIN, {"per_card": 17}, "from 1 to 16"),
     ],
 )

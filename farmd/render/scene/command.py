@@ -37,7 +37,7 @@ def _is_file_name(word: str) -> bool:
 
 
 def _refuse_frames_in_names_only(profile: Profile, argv: Sequence[str]) -> None:
-    """The renderer would do its whole range for every frame or, like Blender, nothing, and exit with 0."""
+    """The renderer would do its whole range for every frame, or nothing at all, and exit with 0."""
     line = CommandLine(profile, argv)
     if not (profile.frames.args and line.allows(profile.frames.when) and is_program_of(profile, argv[0])):
         return
@@ -45,7 +45,7 @@ def _refuse_frames_in_names_only(profile: Profile, argv: Sequence[str]) -> None:
     if marked and all(w in line.options and _is_file_name(w) and not line.is_scene(w) for w in marked):
         raise UsageError(
             f"only a file's name has a placeholder, so nothing tells {profile.name} which frame to render; "
-            "pass the frame to the renderer too (for Blender, -f {frame}), or use no placeholder at all"
+            f"{profile.advice.frame}, or use no placeholder at all"
         )
 
 

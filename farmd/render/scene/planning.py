@@ -108,20 +108,19 @@ def _checked_outputs(patterns: Sequence[str] | None, frames: int) -> tuple[str, 
     return tuple(os.path.expanduser(pattern) for pattern in patterns)
 
 
-def _refuse_movie(scene: Scene, pieces: int, resume: bool) -> None:
+def _refuse_movie(profile: Profile, scene: Scene, pieces: int, resume: bool) -> None:
     if pieces > 1 or resume:  # the missing frames alone would replace the whole movie
         raise UsageError(
             f"the scene writes a movie ({scene.movie}, {scene.movie_file}), and each start of the renderer "
-            "would replace it; render to pictures (for Blender, -F PNG) and add --movie FILE, "
+            f"would replace it; {profile.advice.pictures} and use --movie FILE, "
             "or use `farmd run` to render the movie on one card"
         )
 
 
 def _check_movie(shot: Shot, path: str, first_frame: int, scene: Scene | None) -> None:
     if scene and scene.movie:
-        raise UsageError(
-            "--movie needs pictures, and the scene writes a movie itself; for Blender, add -F PNG"
-        )
+        cure = shot.prepared.profile.advice.pictures
+        raise UsageError(f"--movie needs pictures, and the scene writes a movie itself; {cure}")
     if not (shot.files(first_frame) or (shot.outputs is None and shot.prepared.profile.output.files)):
         raise UsageError("--movie needs to know the pictures; name them, as in --output out/shot.####.exr")
     movie.check(path, shot.prepared.env)
@@ -130,8 +129,9 @@ def _check_movie(shot: Shot, path: str, first_frame: int, scene: Scene | None) -
 def _warn_of_skipping(shot: Shot, frames: Sequence[int], warn: Warn) -> None:
     if there := [frame for frame in frames if any(map(_is_picture, shot.files(frame)[:1]))]:
         warn(
-            f"Overwrite is off in the scene, and there are pictures of {name_frames(there)}; "
-            "unless this shot made them, they will fail: turn Overwrite on, or keep them with --skip-existing"
+            f"the scene does not overwrite pictures, and there are pictures of {name_frames(there)}; "
+            f"unless this shot made them, they will fail: {shot.prepared.profile.advice.overwrite}, "
+            "or keep them with --skip-existing"
         )
 
 
@@ -158,7 +158,7 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Shot:
     """Writes nothing. Raises FarmdError for all that can be known to be wrong before the first frame."""
     folder, prepared = _current_folder(), prepare_task(task)
     if os.path.realpath(prepared.env.get("PWD", folder)) != os.path.realpath(folder):
-        # Blender looks for its scene in $PWD, which is stale if a script has changed the folder.
+        # A renderer may look for its scene in $PWD, which is stale if a script has changed the folder.
         prepared = prepared._replace(env={**prepared.env, "PWD": folder})
     if "{" not in task.argv[0]:
         prepared.executable()  # or a mistyped renderer would be refused for its unknown frame flags
@@ -180,7 +180,7 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Shot:
         warn(warning)
     knows_files = bool(scene and command.differs_only_in_frames)
     if scene and scene.movie and knows_files:
-        _refuse_movie(scene, len(list(chunks(frames, chunk, command.takes_steps))), options.resume)
+        _refuse_movie(profile, scene, len(list(chunks(frames, chunk, command.takes_steps))), options.resume)
     choice = warm_plan.choose(
         profile,
         task.argv,

@@ -130,7 +130,7 @@ class Probe:
             self._end(0)
             raise
         threading.Thread(target=self._end, args=(_EXIT_S,), daemon=True).start()
-        # Blender goes on after some mistakes, such as a wrong -S, and would answer for another scene.
+        # A renderer may go on after a mistake, such as a wrong scene's name, and answer for another scene.
         is_scenes_fault = self._reader.failure_kind is FailureKind.SCENE
         if isinstance(answer, str) or is_scenes_fault:
             raise ProbeError(self._reader.failure or str(answer), is_scenes_fault)

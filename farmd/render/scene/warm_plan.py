@@ -22,7 +22,8 @@ def _keeping_data(profile: Profile, line: CommandLine) -> list[str]:
     """The switch goes before the first flag that renders, or else after all the renderer's options."""
     if not (profile.warm.keep_data_args and line.is_renderer):
         raise UsageError(
-            "--keep-data turns on Blender's Persistent Data, and this command does not run Blender"
+            f"--keep-data needs a renderer that can keep its data between frames, and the {profile.name} "
+            "profile has no such switch for this command"
         )
     renders = (use.start for use in line.find(profile.frames.remove) if use.flag in profile.frames.instead_of)
     at = next(renders, len(line.options))
@@ -64,7 +65,7 @@ def choose(
         raise UsageError(f"--per-card takes auto, or a number from 1 to {MOST_PER_CARD}")
     line = CommandLine(profile, argv)
     by_profile = bool(profile.warm.args) and line.is_renderer and line.allows(profile.warm.when)
-    # A script cannot set a negative frame in Blender, though its command line can.
+    # A renderer that needs special flags for a negative frame cannot be sent one while it runs.
     is_out_of_range = by_profile and bool(profile.frames.negative_args) and min(frames, default=0) < 0
     if warm and is_out_of_range:
         raise UsageError(f"a warm {profile.name} cannot render negative frames; leave out --warm")
@@ -76,6 +77,6 @@ def choose(
     if keep_data:
         argv = _keeping_data(profile, line)
         if not warm and chunk == 1:
-            raise UsageError("--keep-data keeps nothing when each frame starts Blender anew; add --warm")
+            raise UsageError("--keep-data keeps nothing when each frame has a new renderer; add --warm")
     command = _warm_command(profile, argv, by_profile) if warm else None
     return Choice(argv, command, None if per_card == "auto" else per_card)

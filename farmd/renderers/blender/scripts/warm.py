@@ -1,4 +1,4 @@
-"""Runs inside Blender: keeps the scene loaded, and renders each frame whose number arrives on stdin."""
+"""Keeps the scene loaded, and renders each frame whose number arrives on stdin."""
 
 import contextlib
 import ctypes
@@ -6,10 +6,13 @@ import sys
 
 import bpy
 
+from .frame_range import range_of, set_range
+from .loaded import scene
+
 # Blender prints through C's buffer. A line that stayed there would be taken for the next frame's.
 flush_c_streams = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).fflush
 
-scene, handlers = bpy.context.scene, bpy.app.handlers
+handlers = bpy.app.handlers
 # Render Single Layer is meant for the interface. With it, Blender 5 cannot save a second layered EXR.
 if scene.render.use_single_layer:
     scene.render.use_single_layer = False
@@ -34,16 +37,8 @@ def look_back(*_):
     away.close()
 
 
-own_range = {name: getattr(scene, name) for name in ("frame_start", "frame_end", "frame_step")}
-
-
-def put_range_back(*_):
-    """A driver may read the range, as a turntable's does. By now Blender has noted which frame to render."""
-    for name, value in own_range.items():
-        setattr(scene, name, value)
-
-
-handlers.render_init.insert(0, put_range_back)
+own_range = range_of(scene)
+handlers.render_init.insert(0, lambda *_: set_range(scene, own_range))
 # First and last, so that the user's handlers see their own scene.
 handlers.render_init.insert(0, look_back)
 handlers.render_complete.append(look_away)

@@ -1,0 +1,36 @@
+"""Makes a profile's script files into text, since the renderer may see other paths than farmd does."""
+
+import os
+import re
+
+from farmd.text import decode_saved
+
+_MAX_BYTES = 1 << 20
+# A batch file takes no line break, a wrapper may drop a double quote, and a brace may begin a placeholder.
+_ESCAPES = str.maketrans({"\\": r"\\", "'": r"\'", "\n": r"\n", '"': r"\x22", "{": r"\x7b", "}": r"\x7d"})
+
+
+def script_text(path: str, included: set[str] | None = None) -> str:
+    """The file, with `NAME.py` beside it in place of the first `from .NAME import …`. Raises OSError."""
+    included = set() if included is None else included
+    if path in included:
+        return ""
+    included.add(path)
+    with open(path, "rb") as file:
+        text = decode_saved(file.read(_MAX_BYTES))
+
+    def shared(line: re.Match[str]) -> str:
+        return script_text(os.path.join(os.path.dirname(path), f"{line[1]}.py"), included)
+
+    return re.sub(r"(?m)^from \.(\w+) import (?:\([^)]*\)|.*)", shared, text)
+
+
+def as_one_line(python: str) -> str:
+    """For a command line. Lines that are blank, a comment or a docstring are left out."""
+    kept = [line for line in python.split("\n") if not _is_for_readers(line.strip())]
+    code = "\n".join(kept).translate(_ESCAPES)
+    return f"exec('{code}', dict())"
+
+
+def _is_for_readers(line: str) -> bool:
+    return line[:1] in ("", "#") or (len(line) > 6 and line.startswith('"""') and line.endswith('"""'))

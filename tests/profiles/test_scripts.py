@@ -1,0 +1,69 @@
+"""A profile's scripts, which reach the renderer as text."""
+
+import ast
+import re
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from farmd.protocol import UsageError
+from farmd.render.scene.command import FrameCommand
+from tests.support.planning import planned, profile_of
+
+SCRIPTS = {
+    "main.py": '''"""What it is for."""
+from .greeting import (
+    greet,
+)
+from .name import NAME
+
+# A comment.
+for frame in [7]:
+    print(greet(f'{frame}'), NAME)
+''',
+    "greeting.py": 'from .name import NAME\ndef greet(text):\n    return NAME + "\'s \\\\ 5% " + text\n',
+    "name.py": "print('once')\nNAME = 'ana'\n",
+    "own.toml": """executables = ["own"]
+gpu = [{ start_args = ["-c", { python = "main.py" }] }]
+warm.script = "main.py"
+""",
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, text in SCRIPTS.items():
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def test_a_script_and_what_it_shares_run_with_no_file(folder):
+    profile, argv = profile_of("own", folders=[folder]), planned("own", folders=[folder]).argv
+    assert not re.search('[\n"{}]|comment|is for', argv[2])
+    assert not FrameCommand(profile, argv).has_placeholders
+    for code in argv[2], profile.warm.script:
+        said = subprocess.check_output([sys.executable, "-I", "-c", code], text=True)
+        assert said == "once\nana's \\ 5% 7 ana\n"
+
+
+def test_a_missing_shared_file_is_named(folder):
+    (folder / "name.py").unlink()
+    with pytest.raises(UsageError, match=r"`gpu.start_args` names .*name\.py, which cannot be read"):
+        profile_of("own", folders=[folder])
+
+
+@pytest.mark.parametrize("part", ["probe", "warm"])
+def test_blenders_script_files_define_no_name_twice(part):
+    body = ast.parse(getattr(profile_of("blender"), part).script).body
+    names = [node.name for node in body if isinstance(node, ast.FunctionDef)]
+    targets = (each for node in body if isinstance(node, ast.Assign) for each in ast.walk(node.targets[0]))
+    names += [each.id for each in targets if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)]
+    assert set(Counter(names).values()) == {1}
+
+
+def test_blenders_own_expressions_are_not_taken_for_a_users_choice_of_device():
+    profile = profile_of("blender")
+    ours = [*profile.frames.keep_range_args, *profile.warm.keep_data_args, *profile.warm.args]
+    assert planned(["blender", "-b", "a.blend", *ours]).argv[-2:] == ["--cycles-device", "OPTIX"]
