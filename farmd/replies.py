@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from farmd.core.hardware import ProcessKind
 from farmd.core.model import CardState, EndReason, LeaseState, Outcome, PinMode
-from farmd.core.usage import Verdict
+from farmd.core.usage import ReceiptVerdict as Verdict  # programs import it from here
 from farmd.protocol import MAX_PRIORITY, MAX_SHOT_WARNINGS
 from farmd.states import FrameState, ShotState
 

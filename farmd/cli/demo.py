@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from farmd.cli.options import for_argparse, positive_duration
 from farmd.core.model import CardState, LeaseState
-from farmd.core.usage import Verdict
+from farmd.core.usage import ReceiptVerdict
 from farmd.demo import studio
 from farmd.demo.stage import Process, Stage, StoppedError, open_stage
 from farmd.gpus.sampler import open_source
@@ -32,7 +32,7 @@ def _cards(lease: LeaseReply) -> str:
 
 
 def _is_rendering(lease: LeaseReply) -> bool:
-    return lease.receipt is not None and lease.receipt.verdict is Verdict.CONFIRMED
+    return lease.receipt is not None and lease.receipt.verdict is ReceiptVerdict.CONFIRMED
 
 
 def _receipt(lease: LeaseReply) -> str:

@@ -17,7 +17,7 @@ _LONGEST_STEP_S = 5  # a reading says nothing about the load longer ago
 _START_SLACK_S = 2  # the command's process is forked a moment before the request
 
 
-class Verdict(StrEnum):
+class ReceiptVerdict(StrEnum):
     CONFIRMED = "confirmed"
     STRAY = "stray"
     UNUSED = "unused"
@@ -160,11 +160,15 @@ def after_reading(pool: Pool, lease: Lease, usage: Usage, step_s: float, pid: in
     )
 
 
-def verdict(usage: Usage) -> Verdict:
+def verdict(usage: Usage) -> ReceiptVerdict:
     if usage.strays:
-        return Verdict.STRAY
+        return ReceiptVerdict.STRAY
     if usage.maybe_stray:
-        return Verdict.UNKNOWN
+        return ReceiptVerdict.UNKNOWN
     if usage.on_card:
-        return Verdict.CONFIRMED
-    return Verdict.UNKNOWN if usage.blind or usage.watched < _READINGS_FOR_A_VERDICT else Verdict.UNUSED
+        return ReceiptVerdict.CONFIRMED
+    return (
+        ReceiptVerdict.UNKNOWN
+        if usage.blind or usage.watched < _READINGS_FOR_A_VERDICT
+        else ReceiptVerdict.UNUSED
+    )

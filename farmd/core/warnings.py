@@ -59,7 +59,7 @@ def _from_usage(lease: Lease, leased: str) -> Iterator[tuple[WarningCode, str]]:
 
 def _while_live(pool: Pool, lease: Lease, leased: str, now: Moment) -> Iterator[tuple[WarningCode, str]]:
     policy = pool.policy
-    unused = usage.verdict(lease.usage) is usage.Verdict.UNUSED
+    unused = usage.verdict(lease.usage) is usage.ReceiptVerdict.UNUSED
     if unused and now.mono_s - lease.held_since >= policy.unused_warning_s:
         yield (
             WarningCode.UNUSED,

@@ -72,7 +72,7 @@ class Metrics(Collector):
         receipts = Counter(
             "farmd_receipts", "Ended leases, by where they ran.", ["verdict"], registry=registry
         )
-        self._receipts = {verdict: receipts.labels(verdict.value) for verdict in usage.Verdict}
+        self._receipts = {verdict: receipts.labels(verdict.value) for verdict in usage.ReceiptVerdict}
         tasks = Counter(
             "farmd_tasks", "Ended tasks and tries of frames.", ["outcome", "retried"], registry=registry
         )

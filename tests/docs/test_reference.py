@@ -20,7 +20,7 @@ from farmd.config import RunSettings
 from farmd.core.bookings import MAX_BOOKINGS
 from farmd.core.commands import AlertEvent
 from farmd.core.model import CardState, EndReason
-from farmd.core.usage import Verdict
+from farmd.core.usage import ReceiptVerdict
 from farmd.daemon.bodies import LeaseBody
 from farmd.daemon.settings import Settings, known_keys
 from farmd.profiles import model
@@ -92,7 +92,7 @@ def test_the_commands_variables(idle):
     ("page", "heading", "words"),
     [
         ("troubleshooting.md", "Card states", CardState),
-        ("receipts.md", "Receipts", Verdict),
+        ("receipts.md", "Receipts", ReceiptVerdict),
         ("receipts.md", "How a lease ended", EndReason),
     ],
 )
