@@ -1,16 +1,17 @@
 """The commands that change the pool, such as `exclude`, `reclaim` and `revoke`, and `farmd stop`."""
 
 import argparse
-import contextlib
-import time
 
 from farmd import replies
 from farmd.cli.options import GPU_HELP, for_argparse, label, positive_duration
 from farmd.cli.status import explained
+from farmd.connect.address import daemon_address
+from farmd.connect.transport import answers
 from farmd.core.hardware import Gpu, find_gpu
 from farmd.protocol import UnavailableError, UsageError
 from farmd.sdk.client import Client
 from farmd.text import printable, split_card_names
+from farmd.waiting import wait_until
 from farmd.wrapper.reporter import say
 
 _STOP_LIMIT_S = 10
@@ -171,12 +172,7 @@ def stop(argv: list[str]) -> int:
     argparse.ArgumentParser(prog="farmd stop", description=description).parse_args(argv)
     with Client() as client:
         client.stop_daemon()
-        deadline = time.monotonic() + _STOP_LIMIT_S
-        with contextlib.suppress(UnavailableError):
-            while time.monotonic() < deadline:
-                client.health()
-                time.sleep(0.05)
-    if time.monotonic() >= deadline:
+    if not wait_until(lambda: not answers(daemon_address()), _STOP_LIMIT_S):
         raise UnavailableError(f"a daemon still answers at {client.url}; is a service manager restarting it?")
     print("the daemon has stopped")
     return 0

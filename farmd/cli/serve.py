@@ -4,7 +4,6 @@ import argparse
 import os
 import signal
 import sys
-import time
 
 from farmd import config, private_copy
 from farmd.cli.options import for_argparse, whole_number
@@ -19,6 +18,7 @@ from farmd.host import user_service
 from farmd.host.steps import Step
 from farmd.host.system import machine_home, service_is_installed
 from farmd.protocol import DEFAULT_HOST, DEFAULT_PORT, FarmdError, UnavailableError
+from farmd.waiting import wait_until
 
 _START_LIMIT_S = 60
 
@@ -82,13 +82,9 @@ def _check_port(address: Address) -> None:
 
 
 def _await_daemon(address: Address) -> None:
-    deadline = time.monotonic() + _START_LIMIT_S
-    while not answers(address):
-        if host_service.has_stopped() or time.monotonic() > deadline:
-            raise UnavailableError(
-                f"the service is installed but does not answer; see {host_service.log_hint()}"
-            )
-        time.sleep(0.2)
+    wait_until(lambda: answers(address) or host_service.has_stopped(), _START_LIMIT_S, 0.2)
+    if not answers(address):
+        raise UnavailableError(f"the service is installed but does not answer; see {host_service.log_hint()}")
 
 
 def _install_steps(port: int, simulate: str | None) -> list[Step]:

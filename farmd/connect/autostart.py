@@ -12,6 +12,7 @@ from farmd.connect.late_releases import send_late_releases
 from farmd.connect.transport import Connection, answers
 from farmd.host import system
 from farmd.protocol import FarmdError, UnavailableError, UsageError
+from farmd.waiting import wait_until
 
 _START_S = 60
 _ATTEMPTS = 5
@@ -47,6 +48,10 @@ def _raise_reported_failure(log_path: str, offset: int) -> None:
         raise (UsageError if is_mistake else UnavailableError)(detail)
 
 
+def _await_answer(address: Address, pid: int, limit_s: float) -> None:
+    wait_until(lambda: system.start_time(pid) is None or answers(address), limit_s)
+
+
 def _start_daemon(address: Address) -> None:
     """Returns once some daemon answers. Call it before becoming a subreaper, which would adopt the daemon."""
     home = config.home()
@@ -61,11 +66,7 @@ def _start_daemon(address: Address) -> None:
         ) from None
     deadline = time.monotonic() + _START_S
     for _ in range(_ATTEMPTS):
-        pid = _spawn(address, home, log_path)
-        while system.start_time(pid) is not None and time.monotonic() < deadline:
-            if answers(address):
-                return
-            time.sleep(0.05)
+        _await_answer(address, _spawn(address, home, log_path), deadline - time.monotonic())
         if answers(address):
             return
         _raise_reported_failure(log_path, offset)  # none is reported if it only lost the race for the port

@@ -21,6 +21,7 @@ from farmd import config
 from farmd.keys import read_token, token_path
 from farmd.protocol import DEFAULT_HOST, USER_HEADER, UnavailableError
 from farmd.replies import GpuReply, LeaseReply
+from farmd.waiting import wait_until
 
 T = TypeVar("T")
 Process = subprocess.Popen[bytes]
@@ -81,9 +82,7 @@ def _kill_tree(root: Process) -> None:
             member.kill()
     root.kill()
     root.wait()
-    deadline = time.monotonic() + _PATIENCE_S
-    while any(map(_is_running, members)) and time.monotonic() < deadline:
-        time.sleep(_POLL_S)
+    wait_until(lambda: not any(map(_is_running, members)), _PATIENCE_S, _POLL_S)
 
 
 class Stage:
@@ -166,11 +165,12 @@ class Stage:
             raise StoppedError(self._signals_heard[0])
 
     def until(self, look: Callable[[], T | None], what: str) -> T:
-        deadline = time.monotonic() + _PATIENCE_S
-        while not (seen := look()):
-            if time.monotonic() > deadline:
-                raise self.failure(f"it waited {_PATIENCE_S} s for {what}")
-            self.pause(_POLL_S)
+        def look_unless_stopped() -> T | None:
+            self.pause(0)
+            return look()
+
+        if not (seen := wait_until(look_unless_stopped, _PATIENCE_S, _POLL_S)):
+            raise self.failure(f"it waited {_PATIENCE_S} s for {what}")
         return seen
 
     def close(self) -> None:

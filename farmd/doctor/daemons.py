@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from farmd.connect.address import Address
 from farmd.core.hardware import Gpu, Snapshot
 from farmd.protocol import DEFAULT_HOST, UnavailableError
 from farmd.replies import GpuReply, Health
+from farmd.waiting import wait_until
 
 _START_S, _STOP_S, _REPLY_S = 60, 5, 10
 _DATABASE_FILES = ("farmd.db", "farmd.db-wal")
@@ -71,12 +71,15 @@ def _free_address() -> Address:
 
 
 def _await_reading(process: subprocess.Popen[bytes], address: Address, log: Path) -> Daemon:
-    deadline = time.monotonic() + _START_S
-    while process.poll() is None and time.monotonic() < deadline:
+    def with_reading() -> Daemon | None:
         with contextlib.suppress(UnavailableError):
             if (daemon := ask_daemon(address)) and not daemon.health.stale:
                 return daemon
-        time.sleep(0.1)
+        return None
+
+    found = wait_until(lambda: process.poll() is not None or with_reading(), _START_S, 0.1)
+    if isinstance(found, Daemon):
+        return found
     last_line = log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
     raise UnavailableError(f"a trial daemon did not come up ({last_line.removeprefix('farmd: ')})")
 
