@@ -1,68 +1,17 @@
 """`farmd book`: keep a card for yourself at a later time."""
 
 import argparse
-import contextlib
-import re
 from collections.abc import Sequence
-from datetime import date, datetime, time, timedelta
+from datetime import datetime
 
 from farmd import replies
 from farmd.cli.options import GPU_HELP, for_argparse, label, positive_duration
 from farmd.cli.output import local_time, print_table, write_json
+from farmd.cli.times import parse_when
 from farmd.protocol import MAX_BOOKING_S, UsageError
 from farmd.sdk.client import Client
-from farmd.text import format_duration, parse_duration, split_card_names
+from farmd.text import format_duration, split_card_names
 from farmd.wrapper.reporter import say
-
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_WHEN = re.compile(
-    r"(?:(?P<day>[a-z]{3,9}|\d{4}-\d\d-\d\d),? *(?:at +|t)?)?"
-    r"(?P<hour>\d{1,2})(?:[:.h](?P<minute>\d\d)(?::00)?)? *(?P<half>[ap]m)?"
-)
-# Python would take the second time for a zone. A script that means a zone writes a T, or the seconds.
-_TWO_TIMES = r"(?:^| )\d{1,2}:\d\d ?(?:[-\u2013]|to) ?\d{1,2}(?::\d\d)?$"
-
-
-def _clock(hour: str, minute: str | None, half: str | None) -> time:
-    if not (minute or half) or (half and not 1 <= int(hour) <= 12):  # a bare "2" could be night or afternoon
-        raise ValueError
-    return time(int(hour) % 12 + 12 * (half == "pm") if half else int(hour), int(minute or 0))
-
-
-def _on_day(day: str, clock: time, now: datetime) -> datetime:
-    today = datetime.combine(now, clock)
-    if day in ("today", "tomorrow"):
-        return today + timedelta(days=day == "tomorrow")
-    for number, name in enumerate(_WEEKDAYS):
-        if name.startswith(day):
-            moment = today + timedelta(days=(number - now.weekday()) % 7)
-            return moment if moment > now else moment + timedelta(days=7)
-    return datetime.combine(date.fromisoformat(day), clock)
-
-
-def parse_when(text: str, now: datetime) -> float | None:
-    """Seconds since 1970, from a time in the local zone. None means now."""
-    words, moment = " ".join(text.lower().split()), None
-    if words == "now":
-        return None
-    if re.search(_TWO_TIMES, words):
-        raise UsageError(f"{text!r} has two times; give the first with --from, and the length with --for")
-    with contextlib.suppress(ValueError, OverflowError, OSError, UsageError):
-        if words.startswith(("in ", "+")):
-            moment = now.timestamp() + parse_duration(words.removeprefix("in ").removeprefix("+"))
-        elif found := _WHEN.fullmatch(words):
-            clock = _clock(*found.group("hour", "minute", "half"))
-            moment = _on_day(found["day"] or "today", clock, now).timestamp()
-        elif ":" in words:  # with seconds or a zone, as a script writes it
-            moment = datetime.fromisoformat(words.upper()).timestamp()
-    if moment is None:
-        raise UsageError(
-            f'{text!r} is not a time; write it like "tomorrow 14:00", "fri 9am", "2027-01-31 14:00", '
-            '"in 2h" or now'
-        )
-    if moment < now.timestamp() - 60:
-        raise UsageError(f'{text!r} has passed; write now, or add a day, as in "tomorrow 14:00"')
-    return moment
 
 
 def print_bookings(bookings: Sequence[replies.Booking]) -> None:

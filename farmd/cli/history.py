@@ -2,22 +2,20 @@
 
 import argparse
 import itertools
-import re
-import time
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from typing import Any, TypeVar
 
 from farmd import replies
 from farmd.cli.options import for_argparse, label, whole_number
 from farmd.cli.output import Cell, local_time, print_table, write_csv, write_json
 from farmd.cli.status import indexes_of, shows_users, task_of
+from farmd.cli.times import parse_past
 from farmd.connect.address import daemon_address
 from farmd.connect.late_releases import send_late_releases
 from farmd.core.model import EndReason
-from farmd.protocol import UnavailableError, UsageError
+from farmd.protocol import UnavailableError
 from farmd.sdk.client import Client, HistoryFilter
-from farmd.text import format_duration, format_memory, parse_duration
+from farmd.text import format_duration, format_memory
 from farmd.wrapper.reporter import say
 
 T = TypeVar("T")
@@ -30,20 +28,9 @@ _LEASE_COLUMNS = (
 )
 
 
-def _moment(text: str) -> float:
-    try:
-        if "-" in text or re.match(r"\s*20\d{6}", text):  # 20270131 is a date, and not that many seconds
-            return datetime.fromisoformat(text.strip()).timestamp()
-        return time.time() - parse_duration(text)
-    except (ValueError, OverflowError, OSError, UsageError):
-        raise UsageError(
-            f"{text!r} is neither a time ago, like 12h, nor a date, like 2027-01-31 20:00"
-        ) from None
-
-
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="farmd history", description="Show ended leases, newest first.")
-    moment, text = for_argparse(_moment), for_argparse(label)
+    moment, text = for_argparse(parse_past), for_argparse(label)
     parser.add_argument(
         "--since", metavar="WHEN", type=moment, help="like 12h or 7d ago, or a date: 2027-01-31"
     )

@@ -4,8 +4,8 @@ from datetime import datetime
 
 import pytest
 
-from farmd.cli.bookings import parse_when
 from farmd.cli.hosts import parse_hosts
+from farmd.cli.times import parse_past, parse_when
 from farmd.protocol import UsageError
 from tests.support.farm import free_port
 
@@ -71,6 +71,25 @@ WEDNESDAY = datetime(2027, 1, 27, 10, 30)
 )
 def test_when_a_booking_starts(text, day, hour, minute):
     assert parse_when(text, WEDNESDAY) == datetime(2027, 1, day, hour, minute).timestamp()
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("text", "day", "hour"),
+    [
+        ("1h30m", 27, 9),
+        ("5400", 27, 9),
+        ("2027-01-20", 20, 0),
+        ("20270120", 20, 0),
+        ("2027-01-20 20", 20, 20),
+        ("2027-01-20T20:00:00", 20, 20),
+        ("yesterday 18:00", 26, 18),
+        ("fri 9am", 22, 9),
+        ("wed 9:00", 27, 9),
+    ],
+)
+def test_when_the_history_starts(text, day, hour):
+    assert parse_past(text, WEDNESDAY) == datetime(2027, 1, day, hour).timestamp()
 
 
 @pytest.mark.fast
