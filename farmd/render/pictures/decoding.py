@@ -49,15 +49,33 @@ class _Colours(NamedTuple):
 
 
 @contextlib.contextmanager
+def _utf8_name(path: str) -> Iterator[str]:
+    """OpenImageIO takes only names whose bytes are UTF-8, so on Linux it gets a link to any other file."""
+    name = os.fsencode(path).decode(errors="replace")
+    if name.encode() == os.fsencode(path):
+        yield name
+        return
+    link = "picture" + os.path.splitext(name)[1].encode("ascii", "ignore").decode()
+    with tempfile.TemporaryDirectory() as folder:
+        os.symlink(os.path.abspath(path), os.path.join(folder, link))
+        descriptor = os.open(folder, os.O_RDONLY)  # the temporary folder's own name may be no better
+        try:
+            yield f"/proc/self/fd/{descriptor}/{link}"
+        finally:
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
 def _opened(path: str) -> Iterator[Any]:
-    image = oiio.ImageInput.open(path)
-    if image is None:
-        raise UnreadableError(oiio.geterror())
-    try:
-        yield image
-    finally:
-        image.geterror()  # or OpenImageIO prints it
-        image.close()
+    with _utf8_name(path) as name:
+        image = oiio.ImageInput.open(name)
+        if image is None:
+            raise UnreadableError(oiio.geterror())
+        try:
+            yield image
+        finally:
+            image.geterror()  # or OpenImageIO prints it
+            image.close()
 
 
 def _parts(path: str) -> list[tuple[int, Any]]:
@@ -174,11 +192,13 @@ def preview(pixels: Pixels) -> bytes | None:
     scale = min(PREVIEW_SIDE / max(width, height), 1)
     size = oiio.ROI(0, max(round(width * scale), 1), 0, max(round(height * scale), 1), 0, 1, 0, 3)
     small = oiio.ImageBufAlgo.resize(oiio.ImageBuf(pixels), "triangle", roi=size)
-    with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "preview.jpg")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        _utf8_name(path := os.path.join(folder, "preview.jpg")) as name,
+    ):
         for quality in _PREVIEW_QUALITIES:
             small.specmod().attribute("Compression", f"jpeg:{quality}")
-            if small.write(path) and os.path.getsize(path) <= PREVIEW_BYTES:
+            if small.write(name) and os.path.getsize(path) <= PREVIEW_BYTES:
                 with open(path, "rb") as file:
                     return file.read()
     return None
