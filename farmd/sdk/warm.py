@@ -18,7 +18,7 @@ def frames() -> Iterator[int]:
         # What was printed during a frame belongs in that frame's log.
         sys.stdout.flush()
         sys.stderr.flush()
-        os.write(1, f"{READY_LINE}\n".encode())
+        os.write(1, f"\n{READY_LINE}\n".encode())  # a progress bar may have left its line unfinished
         if not (line := sys.stdin.readline()):
             return
         yield int(line)

@@ -16,7 +16,10 @@ from farmd.render.messages import Assignment
     ("output", "logged", "is_ready"),
     [
         (b"FARM 1\nFARMD_READY\n", b"FARM 1\n", True),
-        (b"99%FARMD_READY\r\n", b"99%", True),
+        (b"FARMD_READY?\nFARMD_READY\r\n", b"FARMD_READY?\n", True),
+        (b"99%\rFARMD_READY\r", b"99%\r", True),
+        (b"99%\r\nFARMD_READY\r\n", b"99%\r\n", True),
+        (b"next I print FARMD_READY\n", b"next I print FARMD_READY\n", False),
         (b"FARMD_READY?\nkilled at FAR", b"FARMD_READY?\nkilled at FAR", False),
     ],
 )

@@ -89,6 +89,28 @@ def test_a_python_program_need_not_flush_its_ready_line(farm, tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+def test_a_frame_that_only_mentions_the_ready_line_and_crashes_is_not_done(farm, tmp_path):
+    code = (
+        "import farmd, time\n"
+        "for _ in farmd.frames(): print('next I print FARMD_READY'); time.sleep(1); raise SystemExit(3)"
+    )
+    result = farm.command("render", "--warm", "--frames=1", "--retries=0", "--", *python(code), cwd=tmp_path)
+    assert (result.returncode, farm.get("/history")[0]["exit_status"]) == (1, 3), result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "code",
+    ["input()", "print('FARMD_READY'); input(); print('99%FARMD_READY'); input()"],
+    ids=["load", "frame"],
+)
+def test_a_program_that_waits_without_its_ready_line_is_named_and_then_ended(farm, tmp_path, code):
+    options = ["--warm", "--frames=1", "--retries=0", "--stall=20"]
+    result = farm.command("render", *options, "--", *python(code), cwd=tmp_path)
+    assert (result.returncode, result.stderr.count(f"{sys.executable} to print")) == (1, 1), result.stderr
+    assert [row["end_reason"] for row in farm.get("/history")] == ["stalled"]
+
+
 def test_a_run_gets_the_card_when_the_running_frames_end_and_the_shot_goes_on_after_it(studio):
     shot = studio.begin("--warm --per-card 2 --frames 1-5", "hold")
     first = studio.started(2)

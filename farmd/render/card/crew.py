@@ -217,6 +217,17 @@ class Crew:
                 self._on_frame_done(renderer, attempt)
         if outcome:
             self._on_exit(renderer, outcome)
+        elif renderer.may_have_missed_signal and not renderer.is_leaving:
+            self._await_signal(renderer)
+
+    def _await_signal(self, renderer: Renderer) -> None:
+        if renderer.is_overdue():
+            self._outbox.tell_once(
+                f"still waiting for {self._job.task.argv[0]} to print {READY_LINE}; when it is ready, "
+                "a warm program must print that on a line of its own, and flush its output"
+            )
+        if renderer.command.stall.stalled:
+            renderer.command.stop(None, Ending.STALLED, Ending.STALLED)
 
     def _on_loaded(self, renderer: Renderer) -> None:
         renderer.load_s = time.monotonic() - renderer.started_s

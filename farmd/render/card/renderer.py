@@ -12,11 +12,15 @@ from farmd.render.card.outbox import Log, Outbox
 from farmd.render.card.turns import Growth, Start
 from farmd.render.messages import Advanced, Assignment, Notice
 from farmd.render.rules.ranges import format_chunk
-from farmd.wrapper.command import Command
+from farmd.wrapper.command import Command, StallDetector
 
-# The word may follow an unfinished line, such as a progress bar.
-_READY = re.compile(READY_LINE.encode() + rb"\r?\n")
-_BEGINNINGS = [f"{READY_LINE}\r".encode()[:end] for end in range(len(READY_LINE) + 1, -1, -1)]
+_WORD = READY_LINE.encode()
+# Only a whole line is the signal. A sender may put a newline first, so an empty line before it is dropped.
+_READY = re.compile(rb"(?:(?<=\n)\r?\n|(?<=[\r\n]))%b(?:\r\n|[\r\n])" % _WORD)
+_IN_A_LINE = re.compile(rb"[^\r\n]%b" % _WORD)
+_BEGINNINGS = [_WORD[:end] for end in range(len(_WORD), -1, -1)]
+# When the user is told of a missing signal: after this long with nothing to do, or this long a load.
+_IDLE_S, _LONG_LOAD_S = 10, 300
 _KEPT_BYTES = 1 << 20  # of what a warm renderer prints while it has no frame
 
 
@@ -81,10 +85,23 @@ class Renderer:
         self.ram_growth, self.card_growth = Growth(), Growth()
         self._wake, self._lock = wake, threading.Lock()
         self._between_frames = self._tail = b""
+        self._last_byte = b"\n"  # before the tail
+        self._has_word_in_a_line = False  # since it was last ready
+        self._idleness = StallDetector(_IDLE_S, lambda: self.command.activity(), self.started_s)
 
     @property
     def is_idle(self) -> bool:
         return self.is_ready and self.current is None and self.load_s is not None and not self.is_leaving
+
+    @property
+    def may_have_missed_signal(self) -> bool:
+        """If so, it may be waiting for a frame, while we wait for its signal."""
+        return self.is_warm and not self.is_ready and (self.load_s is None or self._has_word_in_a_line)
+
+    def is_overdue(self) -> bool:
+        now_s = time.monotonic()
+        self._idleness.look(now_s)
+        return self._idleness.stalled or (self.load_s is None and now_s > self.started_s + _LONG_LOAD_S)
 
     def _keep(self, chunk: bytes) -> None:
         if self.current and not self.is_ready:
@@ -94,17 +111,22 @@ class Renderer:
 
     def hear(self, chunk: bytes) -> None:
         with self._lock:
-            text, self._tail = self._tail + chunk, b""
-            ready = _READY.search(text) if self.is_warm else None
-            if ready is None:
-                if self.is_warm:  # what may be the start of the word waits for the next chunk
-                    self._tail = next(filter(text.endswith, _BEGINNINGS))
-                self._keep(text.removesuffix(self._tail))
+            if not self.is_warm:
+                self._keep(chunk)
                 return
-            self._keep(text[: ready.start()])
-            self.is_ready = True
-            self._keep(text[ready.end() :])
-        self._wake()
+            self._idleness.saw_life(time.monotonic())
+            text, start = self._last_byte + self._tail + chunk, 1
+            self._has_word_in_a_line |= bool(_IN_A_LINE.search(text))
+            if ready := _READY.search(text):
+                self._keep(text[start : ready.start()])
+                self.is_ready, self._has_word_in_a_line, start = True, False, ready.end()
+            # What may be the start of the word waits for the next chunk.
+            self._tail = next(filter(text[start:].endswith, _BEGINNINGS))
+            text = text.removesuffix(self._tail)
+            self._keep(text[start:])
+            self._last_byte = text[-1:]
+        if ready:
+            self._wake()
 
     def take_output(self) -> bytes:
         """What it printed while it loaded, or since its last frame."""

@@ -46,7 +46,7 @@ with away:
     look_away(scene)
     while True:
         flush_c_streams(None)
-        print("FARMD_READY", flush=True)
+        print("\nFARMD_READY", flush=True)  # an add-on may have left its line unfinished
         line = sys.stdin.readline()
         if not line:
             break
