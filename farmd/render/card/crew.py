@@ -10,6 +10,7 @@ from farmd.profiles.model import FailureKind
 from farmd.profiles.output import OutputReader
 from farmd.protocol import EXIT_TRY_AGAIN, READY_LINE, FarmdError
 from farmd.render.card.budget import RamBudget
+from farmd.render.card.disk import Disk
 from farmd.render.card.gauge import Gauge
 from farmd.render.card.outbox import Outbox
 from farmd.render.card.receipts import Receipts
@@ -25,6 +26,7 @@ from farmd.wrapper.task import OWN_ENDS, Ending, Outcome, PreparedTask, not_star
 _POLL_S = 0.25
 _UNANSWERED_S = 2  # after this, a parent that has sent no frame does not keep a waiter from the card
 _KILLED = 128 + 9
+_SCENE_DISK = Disk()
 _LEASE_LIMIT = "the longest that a lease may last (limits.lease_s)"
 
 
@@ -177,7 +179,9 @@ class Crew:
         return renderer
 
     def _scene_version(self) -> object:
-        return stamps(scene_files(self._job.profile, self._order.warm.argv)) if self._order.warm else None
+        """None while its disk does not answer. That counts as a change, and `--timeout` ends the new load."""
+        paths = scene_files(self._job.profile, self._order.warm.argv) if self._order.warm else []
+        return _SCENE_DISK.call(lambda: stamps(paths)) if paths else None
 
     def _dismiss(self, renderer: Renderer, why: str | None = None) -> None:
         if why:

@@ -4,18 +4,22 @@ import contextlib
 import os
 import threading
 import time
+from functools import partial
 from typing import IO
 
 from farmd.connect.lease import Grant
 from farmd.render import channel
+from farmd.render.card.disk import Disk
 from farmd.render.messages import Event, Notice, Waiting
 from farmd.text import name_gpus, printable
 from farmd.wrapper.defusing import defused
 from farmd.wrapper.reporter import Reporter
 
+_LOGS_DISK = Disk()  # for all of this process's leases, so that only one waits for a disk that has hung
+
 
 class Log:
-    """A file that is added to. A full disk or a deleted folder costs the log, and never the frame."""
+    """A file that is added to. A full, hung or missing disk costs the log, and never the frame."""
 
     def __init__(self, path: str, outbox: "Outbox") -> None:
         self._path, self._outbox = path, outbox
@@ -31,21 +35,32 @@ class Log:
                 file.write(b"\n")
         return file
 
-    def write(self, chunk: bytes) -> None:
-        if not chunk:
-            return
+    def _warn(self, why: str | None) -> None:
+        self._outbox.tell_once(
+            f"cannot write logs in {os.path.dirname(self._path)} ({why}); the frames go on"
+        )
+
+    def _append(self, chunk: bytes) -> None:
         try:
             self._file = self._file or self._open()
             self._file.write(chunk)
-            self._mid_line = not chunk.endswith(b"\n")
         except OSError as error:
-            folder = os.path.dirname(self._path)
-            self._outbox.tell_once(f"cannot write logs in {folder} ({error.strerror}); the frames go on")
+            self._warn(error.strerror)
+
+    def write(self, chunk: bytes) -> None:
+        if chunk:
+            self._mid_line = not chunk.endswith(b"\n")
+            _LOGS_DISK.call(partial(self._append, chunk))
+            if _LOGS_DISK.is_stuck:
+                self._warn("the disk does not answer")
 
     def say(self, text: str) -> None:
         self.write(b"\n" * self._mid_line + f"farmd: {defused(printable(text))}\n".encode())
 
     def close(self) -> None:
+        _LOGS_DISK.call(self._close)
+
+    def _close(self) -> None:
         file, self._file = self._file, None
         with contextlib.suppress(OSError):
             if file:
