@@ -58,7 +58,7 @@ class Story:
         def look() -> list[LeaseReply] | None:
             for label, task in self._tasks.items():
                 self._expect(not task.poll(), f"{label} ended with status {task.returncode}")
-            return leases if holds(leases := self._stage.leases()) else None
+            return leases if holds(leases := self._stage.client.leases()) else None
 
         return self._stage.until(look, what)
 
@@ -69,7 +69,7 @@ class Story:
         stdin.close()
 
     def _show_cards(self) -> set[int]:
-        gpus = self._stage.gpus()
+        gpus = self._stage.client.gpus()
         _say("A SIMULATED workstation. The daemon and the tasks are real; the cards are not.\n")
         for gpu in gpus:
             _say(f"  GPU {gpu.index}  {gpu.name}  {gpu.state}: {gpu.reason}")
@@ -106,7 +106,7 @@ class Story:
         tasks = self._tasks.values()
         self._stage.until(lambda: all(task.poll() is not None for task in tasks), "the tasks to end")
         ended = self._stage.until(
-            lambda: leases if len(leases := self._stage.leases("/history")) == len(_TASKS) else None,
+            lambda: leases if len(leases := list(self._stage.client.history())) == len(_TASKS) else None,
             "the receipts",
         )
         _say("\nReceipts, from what the daemon saw on the cards:\n")

@@ -13,14 +13,14 @@ from pathlib import Path
 from types import FrameType
 from typing import TypeVar
 
-import httpx
 import psutil
-from pydantic import TypeAdapter
 
 from farmd import config
+from farmd.connect.address import NoDaemonError, daemon_address
+from farmd.connect.transport import Connection, Reply
 from farmd.keys import read_token, token_path
 from farmd.protocol import DEFAULT_HOST, USER_HEADER, UnavailableError
-from farmd.replies import GpuReply, LeaseReply
+from farmd.sdk.client import Client
 from farmd.waiting import wait_until
 
 T = TypeVar("T")
@@ -51,7 +51,6 @@ failures = { "the renderer ran short of GPU memory" = 'out of GPU memory' }
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 _PATIENCE_S = 60
 _POLL_S = 0.05
-_GPUS, _LEASES = TypeAdapter(list[GpuReply]), TypeAdapter(list[LeaseReply])
 
 
 class StoppedError(Exception):
@@ -95,7 +94,7 @@ class Stage:
             name: value for name, value in os.environ.items() if not name.upper().startswith(_INHERITED)
         }
         self._env |= {"FARMD_HOME": home, "FARMD_URL": self.url}
-        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=_PATIENCE_S)
+        self.client, self._connection = Client(self.url), Connection(daemon_address(self.url), _PATIENCE_S)
         self._log = Path(home, "output.txt")
         self._processes: list[Process] = []
 
@@ -127,8 +126,8 @@ class Stage:
         def has_cards() -> bool:
             if daemon.poll() is not None:
                 raise self.failure("its daemon did not start")
-            with contextlib.suppress(httpx.TransportError):
-                return self.http.get("/health").json()["reading_age_s"] is not None
+            with contextlib.suppress(NoDaemonError):
+                return self.client.health().reading_age_s is not None
             return False
 
         self.until(has_cards, "its daemon to answer")
@@ -147,16 +146,16 @@ class Stage:
         stdin = subprocess.PIPE if "--on-cue" in scene else subprocess.DEVNULL
         return self._start("farmd", [command, "--renderer=demo", *options, "--", *renderer], env, stdin)
 
-    def gpus(self) -> list[GpuReply]:
-        return _GPUS.validate_json(self.http.get("/gpus").raise_for_status().content)
-
-    def leases(self, path: str = "/leases") -> list[LeaseReply]:
-        return _LEASES.validate_json(self.http.get(path).raise_for_status().content)
+    def call(self, method: str, path: str, body: object = None, header: str = "") -> Reply:
+        """For what `client` cannot do: the requests of a made-up runner or user."""
+        reply = self._connection.call(method, path, body, header)
+        if reply.status >= 300:
+            raise self.failure(f"its daemon refused {method} {path} ({reply.fields.get('detail')})")
+        return reply
 
     def signed_in_url(self) -> str:
-        token = read_token(token_path(self.home))
-        headers = {"Authorization": f"Bearer {token}", USER_HEADER: VIEWER}
-        code = self.http.post("/sign-in/codes", headers=headers).raise_for_status().json()["code"]
+        headers = f"Authorization: Bearer {read_token(token_path(self.home))}\r\n{USER_HEADER}: {VIEWER}"
+        code = self.call("POST", "/sign-in/codes", header=headers).fields["code"]
         return f"{self.url}/#code={code}"
 
     def pause(self, seconds: float) -> None:
@@ -178,7 +177,8 @@ class Stage:
             _kill_tree(process)
             if process.stdin:
                 process.stdin.close()
-        self.http.close()
+        self.client.close()
+        self._connection.close()
 
 
 @contextlib.contextmanager
@@ -199,8 +199,9 @@ def open_stage(machine: str, settings: str = "", module: str = "farmd") -> Itera
         try:
             stage.serve(machine, settings, module)
             yield stage
-        except (httpx.HTTPError, UnavailableError) as error:
+        except (ConnectionError, TimeoutError, NoDaemonError) as error:
             stage.pause(_POLL_S)  # Ctrl+C reaches the daemon too, and that is no failure
-            if isinstance(error, UnavailableError):
-                raise
-            raise stage.failure(f"its daemon stopped answering ({error})") from None
+            raise stage.failure(f"its daemon stopped answering ({error.__context__ or error})") from None
+        except UnavailableError:
+            stage.pause(_POLL_S)
+            raise

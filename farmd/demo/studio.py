@@ -45,7 +45,7 @@ def settings() -> str:
 class Studio:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._gpus = stage.gpus()
+        self._gpus = stage.client.gpus()
         self._smallest_mib = min((gpu.memory_total_mib or 8192 for gpu in self._gpus), default=0)
         self._renders: dict[_Shot, Process] = {}
         self._versions = {shot: itertools.count(1) for shot in _SHOTS}
@@ -84,8 +84,8 @@ class Studio:
             "created_at": ended_at - len(_NIGHT_FRAMES) / per_hour * _HOUR_S,
             "ended_at": ended_at,
         }
-        self._stage.http.put("/shots/harbour", json=report).raise_for_status()
-        path, jpeg = Path(self._stage.home, "preview.jpg"), {"Content-Type": "image/jpeg"}
+        self._stage.call("PUT", "/shots/harbour", report)
+        path = Path(self._stage.home, "preview.jpg")
         for place, frame in enumerate(_NIGHT_FRAMES):
             if frame not in _NIGHT_FAILURES:
                 paint(
@@ -93,8 +93,7 @@ class Studio:
                     place / len(_NIGHT_FRAMES),
                     str(path),
                 )
-                address = f"/shots/harbour/previews/{frame}"
-                self._stage.http.put(address, content=path.read_bytes(), headers=jpeg).raise_for_status()
+                self._stage.call("PUT", f"/shots/harbour/previews/{frame}", path.read_bytes())
                 yield
 
     def _memory(self, ratio: float) -> str:
@@ -132,12 +131,12 @@ class Studio:
         deadline = time.monotonic() + seconds
         booking = {"gpu": self._gpus[-1].uuid, "for_s": 3 * _HOUR_S, "reason": "client review"}
         start = (time.time() // _HOUR_S + 14) * _HOUR_S
-        self._stage.http.post("/bookings", json=booking | {"start": start}).raise_for_status()
+        self._stage.call("POST", "/bookings", booking | {"start": start})
         for _ in self._report_last_night():
             self._stage.pause(0)
             if time.monotonic() > deadline:
                 return
         while time.monotonic() < deadline:
             self._start_one()
-            self._stage.gpus()  # fails if the daemon has gone
+            self._stage.client.gpus()  # fails if the daemon has gone
             self._stage.pause(_TICK_S)

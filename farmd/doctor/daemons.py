@@ -14,17 +14,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import httpx
-from pydantic import TypeAdapter
 
 from farmd.connect.address import Address
 from farmd.core.hardware import Gpu, Snapshot
-from farmd.protocol import DEFAULT_HOST, UnavailableError
+from farmd.protocol import DEFAULT_HOST, FarmdError, UnavailableError
 from farmd.replies import GpuReply, Health
+from farmd.sdk.client import Client
 from farmd.waiting import wait_until
 
-_START_S, _STOP_S, _REPLY_S = 60, 5, 10
+_START_S, _STOP_S = 60, 5
 _DATABASE_FILES = ("farmd.db", "farmd.db-wal")
-_CARDS = TypeAdapter(list[GpuReply])
 
 
 class Daemon(NamedTuple):
@@ -42,14 +41,13 @@ class Daemon(NamedTuple):
 def ask_daemon(address: Address) -> Daemon | None:
     """None if nothing listens. Raises UnavailableError if something does, and is no working farmd."""
     try:
-        with httpx.Client(base_url=address.url, trust_env=False, timeout=_REPLY_S) as http:
-            health, cards = (http.get(path).raise_for_status().content for path in ("/health", "/gpus"))
-        return Daemon(address, Health.model_validate_json(health), _CARDS.validate_json(cards))
-    except httpx.ConnectError:
-        return None
-    except httpx.TimeoutException:
-        raise UnavailableError(f"{address.url} does not answer within {_REPLY_S} s") from None
-    except (httpx.HTTPError, ValueError):
+        with Client(address.url) as client:
+            return Daemon(address, client.health(), client.gpus())
+    except FarmdError as error:
+        if isinstance(error.__context__, httpx.ConnectError):
+            return None
+        if isinstance(error.__context__, httpx.TimeoutException):
+            raise UnavailableError(f"{address.url} does not answer") from None
         raise UnavailableError(f"what answers at {address.url} is not this version of farmd") from None
 
 
