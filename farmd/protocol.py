@@ -1,5 +1,7 @@
 """The names, numbers and limits that the daemon and every client agree on."""
 
+from farmd import __version__
+
 RUNNER_MODULE = "farmd.shots.runner"  # installed units and scheduled tasks name it
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 7478
@@ -41,6 +43,7 @@ USER_HEADER = "X-Farmd-User"
 READY_LINE = "FARMD_READY"
 
 # The `code` of a problem document, where a client acts on it.
+INVALID = "invalid"
 NEVER = "never"
 NO_DRIVER = "no_driver"
 NOT_YET = "not_yet"
@@ -49,6 +52,9 @@ ENDED = "ended"
 UNKNOWN_LEASE = "unknown_lease"
 UNKNOWN_SHOT = "unknown_shot"
 UNKNOWN_GPU = "unknown_gpu"
+
+# A daemon goes on with its own version after an upgrade, until somebody restarts it.
+TOO_OLD = "the running daemon is too old for that; restart it (renders go on)"
 
 
 class FarmdError(Exception):
@@ -91,6 +97,22 @@ def is_gpu_uuid(text: object) -> bool:
     if not (isinstance(text, str) and text.startswith("GPU-") and 4 < len(text) <= 84):
         return False
     return text.isascii() and text.replace("-", "").replace("?", "").isalnum()
+
+
+def is_older(daemon_version: object) -> bool:
+    """Only ever ask this to explain a request that has failed."""
+
+    def numbers(version: object) -> list[int]:
+        return [int(part) for part in str(version)[:40].partition("+")[0].split(".") if part.isdecimal()]
+
+    return [] < numbers(daemon_version) < numbers(__version__)
+
+
+def with_restart_advice(problem: dict[str, object], daemon_version: object) -> dict[str, object]:
+    """For an invalid request, which is either a mistake or something that an older daemon does not know."""
+    if not is_older(daemon_version):
+        return problem
+    return {**problem, "detail": f"{problem.get('detail')}. If that is no mistake, {TOO_OLD}"}
 
 
 def error_for(status: int, problem: dict[str, object]) -> FarmdError:

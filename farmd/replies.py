@@ -1,7 +1,4 @@
-"""What the daemon answers. Times named `_at` or `until` are seconds since 1970; null means unknown.
-
-Fields that 1.0.0 lacked have defaults, since a new client may meet a daemon that has not been restarted.
-"""
+"""What the daemon answers. Times named `_at` or `until` are seconds since 1970; null means unknown."""
 
 from typing import Annotated, Literal
 
@@ -146,7 +143,7 @@ class LeaseReply(BaseModel):
     end_reason: EndReason | None
     exit_status: int | None
     receipt: Receipt | None = Field(description="So far, until the lease has ended.")
-    user: str | None = Field(default=None, description="The account that the operating system names.")
+    user: str | None = Field(description="The account that the operating system names.")
     shot: str | None = None
     outcome: Outcome | None = None
     failure: str | None = Field(default=None, description="Why it failed or was stopped.")
@@ -311,7 +308,7 @@ class UserHours(BaseModel):
 class Hours(BaseModel):
     by_card: list[CardHours]
     by_owner: list[OwnerHours]
-    by_user: list[UserHours] = []
+    by_user: list[UserHours]
 
 
 class SpanReply(BaseModel):

@@ -1,6 +1,6 @@
 // The event stream. EventSource gives up after a refusal and never notices silence, so this reconnects.
 
-import { notify, state, update } from "./state.js";
+import { state, update } from "./state.js";
 
 const SILENCE_MS = 6000; // the daemon speaks every second or so
 const RETRY_MS = [500, 500, 1000, 1000, 2000];
@@ -31,8 +31,6 @@ function hear(event) {
   if (state.status && state.status.health.version !== status.health.version) location.reload();
   failures = 0;
   expectNews();
-  // A 1.0.0 daemon that runs during an upgrade serves today's page.
-  if (!status.shots) return notify("warning", "farmd has been upgraded. Restart the daemon to see this page. Renders go on.");
   // An error from while the daemon was away would be out of date beside "Live".
   const notice = state.link === "lost" ? null : state.notice;
   update({ status, notice, link: "live", heardAtMs: performance.now() });

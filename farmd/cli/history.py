@@ -13,7 +13,6 @@ from farmd.cli.times import parse_past
 from farmd.connect.address import daemon_address
 from farmd.connect.late_releases import send_late_releases
 from farmd.core.model import EndReason
-from farmd.protocol import UnavailableError
 from farmd.sdk.client import Client, HistoryFilter
 from farmd.text import format_duration, format_memory
 from farmd.wrapper.reporter import say
@@ -172,10 +171,6 @@ def main(argv: list[str]) -> int:
     limit = options.limit or (None if options.json or options.csv else _TABLE_ROWS)
     send_late_releases(daemon_address())
     with Client() as client:
-        if (options.user or options.shot or options.outcome) and client.health().version == "1.0.0":
-            raise UnavailableError(
-                "the running daemon is too old for that filter; restart it (renders go on)"
-            )
         if options.hours:
             _show_hours(client.hours(**wanted), options)
             return 0

@@ -134,8 +134,8 @@ def _show_shots(shots: Sequence[replies.ShotReply]) -> None:
         print("... and more shots; `farmd shots` lists yours, and the dashboard everyone's")
 
 
-def _unfinished_shots(client: Client, health: replies.Health, user: str | None) -> list[replies.ShotReply]:
-    shots = [] if health.version == "1.0.0" else client.shots(limit=MAX_PAGE)  # not restarted yet
+def _unfinished_shots(client: Client, user: str | None) -> list[replies.ShotReply]:
+    shots = client.shots(limit=MAX_PAGE)
     return [shot for shot in shots if shot.ended_at is None and user in (None, shot.user)]
 
 
@@ -182,7 +182,7 @@ def main(argv: list[str]) -> int:
             options.user = client.whoami().user
             if options.user is None:
                 raise UnavailableError("the daemon cannot tell which account you are; use --owner NAME")
-        shots = [] if options.json else _unfinished_shots(client, health, options.user)
+        shots = [] if options.json else _unfinished_shots(client, options.user)
     leases = _matching(leases, options)
     if options.json:
         print(json.dumps({"gpus": gpus, "leases": leases}, indent=2, default=BaseModel.model_dump))

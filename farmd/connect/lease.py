@@ -35,9 +35,6 @@ _FIRST_RENEWAL_S = 0.2  # a very short task needs no renewal at all
 _LOOK_UP_REASON_S, _REPEAT_REASON_S = 5, 600
 _CLAIM_ATTEMPTS = 5
 _REFUSED_RETURNS = 20  # after this many, a daemon that has forgotten the lease will not take it back
-# A 1.0.0 daemon, which runs on after an upgrade, refuses a body with any of these.
-_NEWER_FIELDS = {"shot", "yields", "reports_tries", "time_limit_s"}  # of a request
-_NEWER_FIELDS |= {"load_s", "tries", "yield_requested", "failure"}  # of a renewal or a release
 
 _Tell = Callable[[str, str | None], None]
 
@@ -159,13 +156,12 @@ class LeaseClient:
         self._address, self._request, self._holder = address, request, holder
         self._line = Connection(address)  # for requests that the daemon holds open
         self._unanswered = False
-        self._old_daemon = False
         self._admin = ""  # a header for the next request alone, since another program may take the port later
         self._reason, self._reason_code = "", ""
         self._told = ("", "", -math.inf)  # the reason, its code, and when it was told
         self._uuids: list[str] = []
         self._due_at = math.inf
-        self._returning = False
+        self._returning = self._was_refused = False
         self._refused_returns = 0
         self._new_key()
 
@@ -190,19 +186,21 @@ class LeaseClient:
     def _token(self) -> str:
         return self._identity()[1]
 
-    def _fitted(self, body: dict[str, Any]) -> dict[str, Any]:
-        return {
-            name: value for name, value in body.items() if not (self._old_daemon and name in _NEWER_FIELDS)
-        }
+    def _explained(self, reply: Reply) -> dict[str, Any]:
+        """A refusal's fields. A daemon also calls a body invalid when it is too old to know a part of it."""
+        if reply.fields.get("code") == protocol.INVALID:
+            with contextlib.suppress(OSError), contextlib.closing(Connection(self._address, 1)) as aside:
+                return protocol.with_restart_advice(
+                    reply.fields, aside.call("GET", "/health").fields.get("version")
+                )
+        return reply.fields
 
-    def _finds_old_daemon(self, reply: Reply) -> bool:
-        """True the first time that a body is refused as invalid: it is then sent again as 1.0.0 would."""
-        found = reply.status == 422 and reply.fields.get("code") == "invalid" and not self._old_daemon
-        self._old_daemon |= found
-        return found
+    def _warning(self, what: str, reply: Reply) -> dict[str, Any]:
+        """A refusal that must not end the task, in the form of the lease's own warnings."""
+        return {"warnings": [f"the daemon refused {what}: {self._explained(reply).get('detail')}"]}
 
     def _send(self, path: str, body: dict[str, Any], header: str) -> None:
-        self._line.send("POST", path, self._fitted(body), header)
+        self._line.send("POST", path, body, header)
         self._unanswered = self.was_heard = True
 
     def _receive(self) -> Reply:
@@ -313,13 +311,13 @@ class LeaseClient:
                 self._start_over()
                 if time.monotonic() >= deadline:
                     raise WaitRanOutError("another task still holds the card that was granted")
-            elif not self._finds_old_daemon(reply):
+            else:
                 self._note_refusal(reply, deadline)
 
     def _note_refusal(self, reply: Reply, deadline: float) -> None:
         from farmd.connect.admin import admin_header  # it loads OpenSSL too
 
-        problem = reply.fields
+        problem = self._explained(reply)
         if problem.get("code") == protocol.PRIORITY and (header := admin_header(self._address)):
             self._admin = header
             return
@@ -346,7 +344,10 @@ class LeaseClient:
         The daemon holds each renewal open for `poll_s`, and answers early when it wants the card back.
         """
         if time.monotonic() >= self._due_at:
-            self._renew({**renewal, "wait_s": poll_s, "yield_requested": self.yield_requested})
+            # After a refusal one renewal says nothing, so that a revoke is still heard.
+            said = {} if self._was_refused else {**renewal, "yield_requested": self.yield_requested}
+            self._was_refused = False
+            self._renew({**said, "wait_s": poll_s})
         timeout_s = min(timeout_s, self._due_at - time.monotonic())
         if self._holder.wait(self._line.socket if self._unanswered else None, timeout_s):
             self._hear()
@@ -378,7 +379,8 @@ class LeaseClient:
             self._due_at, self._refused_returns = time.monotonic() + 0.01, 0
             return
         self._retry_soon()
-        self._finds_old_daemon(reply)
+        if reply.status == 422:
+            self.view, self._was_refused = self._warning("a renewal", reply), True
         self._refused_returns += self._returning and reply.status == 409
         self._returning = reply.fields.get("code") == protocol.UNKNOWN_LEASE  # its database was lost
         if reply.status == 410:
@@ -389,14 +391,15 @@ class LeaseClient:
     def _call_release(self, report: dict[str, Any]) -> Reply:
         path, header = lease_path(self._id, "release"), f"Authorization: Bearer {self._token}"
         with contextlib.suppress(OSError), contextlib.closing(Connection(self._address)) as connection:
-            return connection.call("POST", path, self._fitted(report), header)
+            return connection.call("POST", path, report, header)
         return Reply(503, {})
 
     def release(self, report: dict[str, Any]) -> dict[str, Any] | None:
         """End the lease, or leave the queue. Returns the daemon's view, or None if it could not be told."""
         reply = self._call_release(report)
-        if self._finds_old_daemon(reply):
-            reply = self._call_release(report)
+        refused = self._warning("the report of how the task ended", reply) if reply.status == 422 else {}
+        if refused:  # the cards must come back all the same
+            reply = self._call_release({"swept": report.get("swept")})
         if reply.status == 404 and self._unanswered and not self._uuids:
             # The release has overtaken our request, which may still be granted.
             with contextlib.suppress(OSError):
@@ -407,4 +410,4 @@ class LeaseClient:
                 save_release(self._address, self._id, self._token, report)
             return None
         self._hang_up()
-        return reply.fields if reply.status == 200 else {}
+        return (reply.fields if reply.status == 200 else {}) | refused

@@ -102,9 +102,7 @@ def ask(draft: Draft, command: commands.Ask) -> None:
         detail = "this Idempotency-Key came with another body before; use a new key for a new request"
         raise RefusalError(422, "key_reused", detail)
     elif known.state is LeaseState.WAITING:
-        # 1.0.0 stored no user, and without hers a waiter would be overtaken by her own later tasks.
-        user = known.user or lease.user
-        _extend(draft, known._replace(listeners=known.listeners + 1, recovered=False, user=user))
+        _extend(draft, known._replace(listeners=known.listeners + 1, recovered=False))
     elif known.state is LeaseState.ACTIVE:
         _extend(draft, known)
     else:

@@ -11,11 +11,21 @@ from urllib.parse import quote
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from farmd import __version__, config, replies
+from farmd import config, replies
 from farmd.connect.address import Address, daemon_address, no_daemon
 from farmd.host.system import current_user
 from farmd.keys import checked_token, proof_of, read_token, token_path
-from farmd.protocol import MAX_PAGE, USER_HEADER, UnavailableError, error_for, lease_path
+from farmd.protocol import (
+    INVALID,
+    MAX_PAGE,
+    TOO_OLD,
+    USER_HEADER,
+    UnavailableError,
+    error_for,
+    is_older,
+    lease_path,
+    with_restart_advice,
+)
 
 T = TypeVar("T")
 
@@ -34,12 +44,16 @@ def reaching(address: Address) -> Iterator[None]:
         raise no_daemon(address, error) from None
 
 
+def _fields(response: httpx.Response) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(body := response.json(), dict):
+            return body
+    return {}
+
+
 def check(response: httpx.Response) -> None:
     if not response.is_success:
-        problem = None
-        with suppress(ValueError):
-            problem = response.json()
-        raise error_for(response.status_code, problem if isinstance(problem, dict) else {})
+        raise error_for(response.status_code, _fields(response))
 
 
 def parsed(response: httpx.Response, shape: type[T]) -> T:
@@ -114,23 +128,31 @@ class Client:
     def url(self) -> str:
         return self._address.url
 
-    def _lacks_route(self, response: httpx.Response) -> bool:
-        """A daemon runs its old code after an upgrade, until somebody restarts it."""
-        with suppress(ValueError, LookupError, TypeError):
-            if response.json()["code"] == "http":
-                return bool(self._http.get("/health").json()["version"] != __version__)
-        return False
+    def _daemon_version(self) -> object:
+        with suppress(httpx.TransportError):
+            return _fields(self._http.get("/health")).get("version")
+        return None
 
     def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
         with reaching(self._address):
             response = self._http.request(method, path, **options)
-            if response.status_code in (404, 405) and self._lacks_route(response):
-                raise UnavailableError("the running daemon is too old for that; restart it (renders go on)")
-        check(response)
-        return response
+        if response.is_success:
+            return response
+        problem = _fields(response)
+        if problem.get("code") == "http" and is_older(self._daemon_version()):  # it lacks the route
+            raise UnavailableError(TOO_OLD)
+        if problem.get("code") == INVALID:
+            problem = with_restart_advice(problem, self._daemon_version())
+        raise error_for(response.status_code, problem)
 
     def _get(self, path: str, shape: type[T], **query: Any) -> T:
-        return parsed(self._send("GET", path, params=_given(**query)), shape)
+        response = self._send("GET", path, params=_given(**query))
+        try:
+            return parsed(response, shape)
+        except UnavailableError:
+            if is_older(self._daemon_version()):
+                raise UnavailableError(TOO_OLD) from None
+            raise
 
     def _as_admin(self, method: str, path: str, **options: Any) -> httpx.Response:
         """The token goes only to a daemon that shows that it has it already."""
