@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from farmd.sdk.leasing import Lease, lease
     from farmd.sdk.warm import frames
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 __all__ = [
     "AsyncClient",
     "Client",
