@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import socket
+import sys
 import time
 from typing import Any
 
@@ -23,6 +24,12 @@ _ANSWER_LIMIT_S = 0.5
 def _folder(address: Address) -> str:
     """One for each daemon, since a farm's machines may share their users' homes."""
     return os.path.join(config.writable_home(), "late-releases", f"{socket.gethostname()}-{address.port}")
+
+
+def import_before_release() -> None:
+    """Call once the task runs. An upgrade takes the daemon away, and replaces what `save_release` imports."""
+    if sys.platform == "win32":
+        __import__("farmd.host.windows.access")
 
 
 def save_release(address: Address, lease_id: str, token: str, report: dict[str, Any]) -> None:

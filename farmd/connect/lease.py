@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 from farmd import protocol
 from farmd.connect.address import Address, no_daemon
-from farmd.connect.late_releases import save_release
+from farmd.connect.late_releases import import_before_release, save_release
 from farmd.connect.transport import Connection, Reply
 from farmd.host.system import service_is_installed
 from farmd.protocol import (
@@ -141,6 +141,11 @@ def stop_if_called_off(holder: Holder) -> None:
         raise CalledOffError(holder.interrupted)
 
 
+def _import_before_waiting() -> None:
+    """An upgrade may replace farmd's files during a wait, so nothing of farmd is imported after one."""
+    __import__("farmd.connect.admin")  # with `farmd.keys`
+
+
 class LeaseClient:
     """Call `acquire`, then `keep` again and again, then `release`, all from one thread.
 
@@ -214,6 +219,7 @@ class LeaseClient:
     # Waiting for a grant
 
     def _pause(self, seconds: float) -> None:
+        _import_before_waiting()
         self._holder.wait(None, seconds)
         stop_if_called_off(self._holder)
 
@@ -242,6 +248,7 @@ class LeaseClient:
         look_at = time.monotonic() + _LOOK_UP_REASON_S
         self._tell_reason(tell)
         while not self._holder.wait(self._line.socket, min(answer_by - time.monotonic(), 0.5)):
+            _import_before_waiting()
             stop_if_called_off(self._holder)
             if self._holder.paused:
                 return None
@@ -344,6 +351,7 @@ class LeaseClient:
         The daemon holds each renewal open for `poll_s`, and answers early when it wants the card back.
         """
         if time.monotonic() >= self._due_at:
+            import_before_release()
             # After a refusal one renewal says nothing, so that a revoke is still heard.
             said = {} if self._was_refused else {**renewal, "yield_requested": self.yield_requested}
             self._was_refused = False

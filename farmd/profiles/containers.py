@@ -1,6 +1,7 @@
 """Rewrites `docker run` and `podman run`. A container inherits no variables, and outlives its client."""
 
 import sys
+from functools import cache
 
 from farmd.assets import package_path
 from farmd.profiles.chain import Link, Option
@@ -15,9 +16,15 @@ def run_options(
     kept = [word for option in link.options if not _chooses_cards(option, env) for word in option.words]
     label = _label(argv, env)
     ours = [*_with_capabilities(args, link.options), "--label", label, *env_flags(env)]
-    stopper = package_path("profiles", "stop_container.py")
     # With its launchers, since `sudo docker` and `env DOCKER_HOST=… docker` reach another engine.
-    return ours + kept, [sys.executable, "-I", stopper, label, *argv[: link.subcommand_at]]
+    return ours + kept, [sys.executable, "-I", "-c", _stopper(), label, *argv[: link.subcommand_at]]
+
+
+@cache
+def _stopper() -> str:
+    """The program's text, read before the wait. An upgrade may replace its file before the task ends."""
+    with open(package_path("profiles", "stop_container.py"), encoding="utf-8") as file:
+        return file.read()
 
 
 def env_flags(env: dict[str, str]) -> list[str]:
