@@ -1,23 +1,27 @@
-"""Prints what this Python's farmd offers to users' programs, as a list of facts. It runs in 1.0.0 too."""
+"""Prints what this Python's farmd offers to users' programs, as a list of facts. It runs in each release."""
 
+import contextlib
 import dataclasses
 import enum
 import importlib
 import inspect
+import io
 import json
 import re
-import subprocess
 import sys
 import urllib.request
 
 import pydantic
 
 import farmd
+from farmd.__main__ import _dispatch
 
 
 def printed(*arguments):
-    command = [sys.executable, "-P", "-m", "farmd", *arguments, "--help"]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    """In this process, since starting Python for each command takes a quarter of a minute."""
+    with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
+        _dispatch([*arguments, "--help"])
+    return text.getvalue()
 
 
 def flags(commands):
@@ -40,7 +44,9 @@ def arguments(name, function):
 
 
 def members(name, thing):
-    yield from (f"{name} is a {base.__name__}" for base in thing.__mro__ if not base.__name__.startswith("_"))
+    yield from (
+        f"{name} is a {base.__name__}" for base in thing.__mro__[1:] if not base.__name__.startswith("_")
+    )
     if issubclass(thing, enum.Enum):
         yield from (f"{name}.{member.name} = {member.value}" for member in thing)
     elif issubclass(thing, pydantic.BaseModel):
@@ -61,7 +67,7 @@ def python_names():
         for name, thing in vars(module).items():
             if callable(thing) and not name.startswith("_"):
                 is_own = thing.__module__ == module.__name__
-                if is_own or isinstance(thing, enum.EnumType):
+                if is_own or (isinstance(thing, enum.EnumType) and len(thing)):
                     things[f"{module.__name__}.{name}"] = thing
     for name, thing in things.items():
         yield from (members if inspect.isclass(thing) else arguments)(name, thing)
@@ -99,11 +105,16 @@ def routes(url):
     yield from re.findall(r"(?m)^# TYPE farmd_.*", fetch(f"{url}/metrics").read().decode())
 
 
+def all_commands():
+    commands = re.findall(r"(?m)^  ([a-z]+)  ", printed())
+    for command in {"service", "shots"}.intersection(commands):
+        commands += [
+            f"{command} {verb}" for verb in re.findall(r"(?m)^    ([a-z]+)(?:  |$)", printed(command))
+        ]
+    return commands
+
+
 if __name__ == "__main__":
-    url, *commands = sys.argv[1:]
-    commands = commands or [
-        *re.findall(r"(?m)^  ([a-z]+)  ", printed()),
-        "service install",
-        "service uninstall",
-    ]
-    print(json.dumps({"commands": commands, "facts": [*flags(commands), *python_names(), *routes(url)]}))
+    commands = all_commands()
+    facts = [*(f"farmd {each}" for each in commands), *flags(commands), *python_names(), *routes(sys.argv[1])]
+    print(json.dumps(facts))

@@ -1,12 +1,8 @@
-"""Clients and daemons of the two versions meet, since neither is restarted by an upgrade."""
+"""Programs of one version meet the daemon of another, since an upgrade restarts neither."""
 
-import json
 import subprocess
 import sys
 
-import pytest
-
-from tests.render.studio import Studio
 from tests.support.farm import HOLD, cards_of, finish, python
 from tests.support.waiting import until
 
@@ -40,47 +36,63 @@ with farmd.Client() as client:
 """
 
 
-@pytest.fixture(params=["old clients", "old daemon"])
-def mixed(request, old, new_farm):
-    """A farm, and an installation of the other version."""
-    if request.param == "old clients":
-        return new_farm(), old
+def test_a_python_program_of_the_first_release_runs_on_todays_code(farm):
+    subprocess.run([sys.executable, "-c", PROGRAM], env=farm.env, check=True, timeout=120)
+
+
+def test_running_and_waiting_tasks_go_on_with_todays_daemon(old, new_farm):
     farm = old.serve(new_farm(start=False))
+    plain, revoked = (old.spawn(farm, "run", "--gpus", gpu, "--", *HOLD) for gpu in "12")
+    assert (cards_of(plain), cards_of(revoked)) == ("1", "2")
+    waiter = old.spawn(farm, "run", "--gpus", "2", "--renderer", "blender", "--", *HOLD)
+    waiter.stderr.readline()  # it has heard that it must wait
+    ids = [lease["id"] for lease in farm.leases()]
+
     old.upgrade()
-    return farm, old
-
-
-def test_commands(mixed, tmp_path):
-    farm, other = mixed
-    first, second, third = (other.spawn(farm, "run", "--gpus", gpu, "--", *HOLD) for gpu in "121")
-    until(lambda: len(farm.leases("active")) == 2 and farm.leases("waiting"))
-    assert cards_of(second) == "2"
-    assert other.command(farm, "run", "--wait", "0", "--", "true")[0] == 75
-    assert other.command(farm, "run", "--count", "9", "--", "true")[0] == 69
-    status, printed = other.command(farm, "status", "--json")
-    assert (status, len(json.loads(printed)["leases"])) == (0, 3)
+    farm.restart()
+    assert [lease["id"] for lease in farm.leases()] == ids
     [on_two] = farm.get("/gpus")[2]["lease_ids"]
-    assert other.command(farm, "revoke", on_two)[0] == 0
-    assert second.wait(60) == 75
-    first.stdin.close()
-    assert (finish(third), first.wait(60)) == (0, 0)
+    farm.http.delete(f"/lease/{on_two}", headers=farm.admin).raise_for_status()
+    assert revoked.wait(60) == 75
+    assert cards_of(waiter) == "2"
+    assert (finish(plain), finish(waiter)) == (0, 0)
+    ended = {lease["id"]: lease["exit_status"] for lease in farm.get("/history")}
+    assert [ended[each] for each in ids if each != on_two] == [0, 0]
 
-    nested = [*other.farmd, "run", "--", *python("exit(7)")]
-    assert other.command(farm, "run", "--label", "nested", "--", *nested)[0] == 7
-    assert until(lambda: farm.get("/history", q="nested"))[0]["exit_status"] == 7
-    studio = Studio(farm, tmp_path)
-    status, printed = other.command(farm, *studio.line("--frames 1-3"), cwd=studio.folder)
-    assert (status, studio.frames()) == (0, [1, 2, 3]), printed
-    for line in ("status", "history", "exclude 1 --for 1h", "unpin 1", "stop"):
-        status, printed = other.command(farm, *line.split())
-        assert status == 0, printed
+
+def test_a_new_daemon_without_the_database_sees_an_old_tasks_claim(old, new_farm):
+    farm = old.serve(new_farm(start=False))
+    task = old.spawn(farm, "run", "--gpus", "1", "--", *HOLD)
+    assert cards_of(task) == "1"
+    farm.kill()
+    for path in farm.home.glob("farmd.db*"):
+        path.unlink()
+    old.upgrade()
+    farm.start()
+    assert farm.http.post("/lease", json={"gpus": ["1"]}).status_code == 409
+    until(lambda: farm.states()[1] == "leased")
+    assert finish(task) == 0
+
+
+def test_a_version_alone_is_no_reason_to_refuse(install, today, new_farm):
+    farm = install("1.1.0").serve(new_farm(start=False))
+    assert today.command(farm, "run", "--timeout", "1h", "--", *python("exit(7)"))[0] == 7
+    subprocess.run([today.python, "-P", "-c", PROGRAM], env=farm.env, check=True, timeout=120)
+    for line in ("status", "history", "reload", "stop"):
+        today.output(farm, line)
     assert farm.daemon.wait(60) == 0
 
 
-def test_a_python_program(mixed):
-    farm, other = mixed
-    subprocess.run([other.python, "-P", "-c", PROGRAM], env=farm.env, check=True, timeout=120)
-
-
-def test_a_python_program_of_the_release_runs_on_todays_code(farm):
-    subprocess.run([sys.executable, "-c", PROGRAM], env=farm.env, check=True, timeout=120)
+def test_a_daemon_that_is_too_old_for_a_request_is_named_as_that(install, today, new_farm):
+    farm = install("1.0.0").serve(new_farm(start=False))
+    task = today.spawn(farm, "run", "--", *HOLD)
+    assert cards_of(task)
+    until(lambda: "too old for that; restart it" in task.stderr.readline(), "the refused renewal")
+    farm.http.delete(f"/lease/{farm.leases()[0]['id']}", headers=farm.admin).raise_for_status()
+    assert task.wait(60) == 75
+    until(lambda: farm.get("/history"))
+    for line in ("reload", "history --user nobody", "run --timeout 1h -- true"):
+        status, said = today.command(farm, *line.split())
+        assert (status != 0, "too old for that; restart it" in said) == (True, True), said
+    today.output(farm, "stop")
+    assert farm.daemon.wait(60) == 0

@@ -1,14 +1,19 @@
-"""What 1.0.0 stored, and what users wrote for it, opens whole."""
+"""What each release stored, and what users wrote for it, opens whole."""
 
-import json
+import contextlib
 import re
+import shlex
+import shutil
+import sqlite3
 import subprocess
+import time
 
 import pytest
 
 from farmd.gpus import steering
-from tests.faults.render import sql
-from tests.render.studio import Studio
+from tests.compat.folders import OUTPUT, RENDERER, Folder
+from tests.compat.releases import lost
+from tests.support.chat import Chat
 from tests.support.farm import bearer, python
 from tests.support.needs import REPOSITORY
 from tests.support.waiting import until
@@ -23,6 +28,9 @@ PASSING = {
     "processes",
     "duration_s",
     "gpu_hours",
+    "mean_load_percent",
+    "measured_s",
+    "busy_s",
 }
 PROFILES = {
     "lumen.toml": """
@@ -49,24 +57,22 @@ PROFILES = {
 }
 
 
-def lost(then, now, path=""):
-    """Where today's reply lacks something of the old one. It may have more."""
-    if isinstance(then, dict) and isinstance(now, dict):
-        kept = then.keys() - PASSING
-        return [each for key in kept for each in lost(then[key], now.get(key, KeyError), f"{path}.{key}")]
-    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
-        return [
-            each
-            for at, pair in enumerate(zip(then, now, strict=True))
-            for each in lost(*pair, f"{path}.{at}")
-        ]
-    return [] if then == now else [f"{path}: {then!r} became {now!r}"]
+# The folder of a release's own profiles.
+BUNDLED = {"1.0.0": "farmd/profiles/bundled", "1.1.0": "farmd/profiles/renderers"}
 
 
-def every_setting(release):
-    example = (release / "deploy/config.example.toml").read_text()
-    settings = re.sub(r"(?m)^#(?=[a-z])", "", example)
+def every_setting(old, webhook):
+    """The release's example with each line in force, but for `webhook_file`, which rules out `webhook`."""
+    example = (old.source / "deploy/config.example.toml").read_text()
+    settings = re.sub(r"(?m)^#(?=[a-z])(?!webhook_file)", "", example)
+    settings = re.sub(r"(?m)^webhook = .*", f'webhook = "{webhook}"', settings)
     return settings.replace('"0.0.0.0"', '"127.0.0.1"').replace("/studio/farmd/profiles", "more")
+
+
+def installed_unit(old):
+    """The command of the unit that `farmd service install` writes."""
+    unit = (old.source / "deploy/systemd/farmd.service").read_text()
+    return [old.python, *shlex.split(re.search(r"(?m)^ExecStart=(.*)", unit)[1])[1:]]
 
 
 def echoing(folder, name):
@@ -99,15 +105,21 @@ def test_the_database(old, new_farm):
     farm.http.delete(f"/lease/{revoked['id']}", headers=admin).raise_for_status()
 
     routes = ("/gpus", "/leases", "/history", "/history/actions", "/history/hours?q=sh_010")
+    if old.version != "1.0.0":
+        booking = {"gpu": "2", "start": time.time() + 86_400, "for_s": 3600, "reason": "dailies"}
+        farm.http.post("/bookings", json=booking).raise_for_status()
+        routes += ("/bookings",)
     then = {route: farm.http.get(route).json() for route in routes}
     for lease in then["/leases"]:  # a daemon that was away cannot call a live lease unused
         lease["receipt"]["verdict"] = "unknown"
     assert farm.states() == ["excluded", "unhealthy", "leased", "draining"]
     assert len(then["/history"]) >= 3
     assert len(then["/history/actions"]) >= 3
-    farm.restart()
+    farm.kill()
+    old.upgrade()
+    farm.start()
 
-    assert not lost(then, {route: farm.http.get(route).json() for route in routes})
+    assert not lost(then, {route: farm.http.get(route).json() for route in routes}, PASSING)
     assert farm.admin == admin
     again = farm.http.post("/lease", **keyed).json()
     assert (again["id"], again["token"]) == (held["id"], held["token"])
@@ -121,12 +133,21 @@ def test_the_database(old, new_farm):
 def test_a_backup_that_has_no_write_ahead_log(old, new_farm):
     farm, restored = old.serve(new_farm(start=False)), new_farm(start=False)
     farm.release(grant := farm.lease())
-    sql(farm.home / "farmd.db", "VACUUM INTO ?", str(restored.home / "farmd.db"))
+    with contextlib.closing(sqlite3.connect(farm.home / "farmd.db")) as database:
+        database.execute("VACUUM INTO ?", [str(restored.home / "farmd.db")])
     assert [lease["id"] for lease in restored.start().get("/history")] == [grant["id"]]
 
 
-def test_settings_profiles_and_shims(old, release, new_farm, tmp_path):
-    farm = old.serve(new_farm(settings=every_setting(release), start=False))
+@pytest.fixture
+def chat():
+    with Chat() as server:
+        yield server
+
+
+def test_settings_profiles_shims_and_the_unit(old, chat, new_farm, tmp_path):
+    farm = new_farm(settings=every_setting(old, chat.url), start=False)
+    farm.serve = [*installed_unit(old), "--simulate=workstation"]
+    farm.start()
     for folder, (name, text) in zip(("more", "profiles"), PROFILES.items(), strict=True):
         (farm.home / folder).mkdir()
         (farm.home / folder / name).write_text(text)
@@ -152,23 +173,57 @@ def test_settings_profiles_and_shims(old, release, new_farm, tmp_path):
     assert behaviour() == then
 
 
-def test_the_profiles_that_a_running_release_reads_are_unchanged(release):
-    then, now = (
-        {path.name: path.read_bytes() for path in (root / "farmd/profiles/bundled").glob("*.toml")}
-        for root in (release, REPOSITORY)
-    )
-    assert then
-    assert now == then
+def test_every_setting_is_still_in_the_manual(old):
+    """tests/docs checks that the manual's settings are those that the daemon takes."""
+
+    def keys(root):
+        return set(re.findall(r"(?m)^#([a-z_]+) = ", (root / "deploy/config.example.toml").read_text()))
+
+    manual = (REPOSITORY / "docs/settings.md").read_text()
+    assert "power_budget_w" in keys(old.source)
+    assert [key for key in keys(old.source) if not re.search(rf"[`.]{key}`", manual)] == []
 
 
-@pytest.mark.parametrize("options", ["", "--resume"])
-def test_the_render_record(old, farm, tmp_path, options):
-    studio = Studio(farm, tmp_path)
-    line = studio.line("--frames 1-4 --retries 0", "fail@frame=3")
-    assert old.command(farm, *line, cwd=studio.folder)[0] == 1
-    [record] = studio.folder.rglob("record-*.json")
-    assert json.loads(record.read_text())["done"] == "1-2,4"
-    studio.touch("mended")
-    result = studio.render(f"--frames 1-4 --retries 0 {options}", "fail@frame=3")
-    assert result.returncode == 0, result.stderr
-    assert studio.frames(since=4) == [3]
+def test_a_studios_copies_of_the_releases_profiles(old, new_farm, tmp_path):
+    """They show each key in use."""
+    farm = new_farm(start=False)
+    shutil.copytree(old.source / BUNDLED[old.version], farm.home / "profiles")
+    names = [path.stem for path in (farm.home / "profiles").glob("*.toml")]
+    lines = ("blender -b a.blend -f 3", "Render -r redshift a.mb", "husk -R Karma a.usd", "Nuke -x a.nk")
+    commands = [[echoing(tmp_path, name), *words] for name, *words in map(str.split, lines)]
+
+    def behaviour():
+        grants = [
+            farm.http.post("/preview", json={"renderer": name}).raise_for_status().json() for name in names
+        ]
+        printed = [old.output(farm, "run", "--gpus", "2", "--", *command) for command in commands]
+        return [(sorted(grant["env"]), len(grant["args"])) for grant in grants], printed
+
+    old.serve(farm)
+    then = behaviour()
+    assert len(names) > 15
+    old.upgrade()
+    farm.restart()
+    assert behaviour() == then
+
+
+def test_the_records_of_farmd_render(old, new_farm, tmp_path):
+    farm = old.serve(new_farm(start=False))
+    output = () if old.version == "1.0.0" else OUTPUT
+    folders = {(): Folder(tmp_path / "prójekt 1", "fail-3"), ("--resume",): Folder(tmp_path / "b", "fail-3")}
+
+    def render(folder, *options):
+        line = ["render", "--frames", "1-4", "--retries", "0", *output, *options, "--", *RENDERER, "{frame}"]
+        return old.command(farm, *line, cwd=folder.path)
+
+    assert [render(folder)[0] for folder in folders.values()] == [1, 1]
+    shots_then = [] if old.version == "1.0.0" else farm.get("/shots")
+    frames_then = [farm.get(f"/shots/{shot['id']}/frames") for shot in shots_then]
+    old.upgrade()
+    farm.restart()
+    assert not lost(shots_then, farm.get("/shots"), {"previews_since"})
+    assert not lost(frames_then, [farm.get(f"/shots/{shot['id']}/frames") for shot in shots_then])
+    for options, folder in folders.items():
+        folder.mend()
+        status, said = render(folder, *options)
+        assert (status, folder.frames()) == (0, [1, 2, 3, 3, 4]), said

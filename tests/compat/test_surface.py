@@ -1,19 +1,35 @@
-"""Flags, routes, reply fields, metrics and Python names of 1.0.0 remain."""
+"""Commands, flags, routes, reply fields, metrics and Python names of each release remain."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
-def surface(python, farm, *commands):
-    command = [python, "-P", Path(__file__).with_name("surface.py"), farm.url, *commands]
-    return json.loads(subprocess.check_output(command, env=farm.env))
+from tests.support.farm import Farm
+
+# The manual names the routes by which a shot reports, but they are for farmd's own processes.
+BETWEEN_ITS_OWN_PROCESSES = r"(PUT /shots/\{\}|POST /runners/\{\}) (body|200)\.|farmd\.replies\.RunnerReply"
 
 
-def test_nothing_that_the_release_offered_has_gone(old, new_farm):
-    then = surface(old.python, old.serve(new_farm(start=False)))
-    before, now = set(then["facts"]), set(surface(sys.executable, new_farm(), *then["commands"])["facts"])
+def surface(python, farm):
+    command = [python, "-P", Path(__file__).with_name("surface.py"), farm.url]
+    facts = json.loads(subprocess.check_output(command, env=farm.env))
+    return {fact for fact in facts if not re.match(BETWEEN_ITS_OWN_PROCESSES, fact)}
+
+
+@pytest.fixture(scope="module")
+def now(sources, tmp_path_factory):
+    with Farm(tmp_path_factory.mktemp("home")) as farm:
+        return surface(sys.executable, farm.start())
+
+
+def test_nothing_that_the_release_offered_has_gone(old, now, new_farm):
+    before = surface(old.python, old.serve(new_farm(start=False)))
+    if old.version != "1.0.0":
+        assert {"farmd shots redo --frames", "farmd submit --movie", "farmd.frames is callable"} <= before
     assert {
         "farmd render --retries",
         "farmd service install --dry-run",
