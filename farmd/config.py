@@ -6,17 +6,13 @@ from typing import Any, Literal, NamedTuple, cast
 
 from farmd.host.system import machine_home, service_is_installed, user_home
 from farmd.protocol import MAX_TTL_S, UsageError
-from farmd.text import decode_saved, parse_duration, printable, suggestion
+from farmd.text import decode_saved, printable, suggestion
 
 MAX_TOML_MIB, MAX_TOML_DEPTH = 1, 20
 
 _QUOTED_CHARS = 200
 _DEEP_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{MAX_TOML_DEPTH}}}"""
 _WEB_ADDRESS = r"""(?i)(?:[a-z]+://|[\w.-]+\.[a-z]+/)[^\s"']*"""
-_PASTED = str.maketrans("\xa0\u2018\u2019\u201c\u201d", " ''\"\"")
-_SWITCHES = {"true": "true", "yes": "true", "on": "true", "false": "false", "no": "false", "off": "false"}
-# By the last word of a key, the unit that people write after its number.
-_UNITS = {"w": "w|watts?", "gib": "gi?b?", "mib": "mi?b?", "percent": "%", "days": "d|days?", "leases": ""}
 
 
 def home() -> str:
@@ -37,71 +33,10 @@ def settings_path(folder: str) -> str:
     return os.path.join(folder, "config.toml")
 
 
-def _right_form(key: str, typed: str) -> str | None:
-    """The value that was probably meant, as TOML writes it. None if that is not plain."""
-    word = typed.strip().strip("\"'")
-    unit = key.rpartition("_")[2]
-    if switch := _SWITCHES.get(word.lower()):
-        if unit == "s" or unit in _UNITS:  # a number is wanted, and only this one has a 0 that means off
-            return "0" if switch == "false" and key.endswith("stall_s") else None
-        return switch
-    if unit == "s":
-        try:
-            return f"{parse_duration(word):.10g}"
-        except UsageError:
-            return None
-    if unit == "mib" and (gib := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?gi?b?", word, re.IGNORECASE)):
-        return str(round(float(gib[1]) * 1024))
-    if unit in _UNITS:
-        number = re.fullmatch(rf"(\d+(?:\.\d+)?) ?(?:{_UNITS[unit]})?", word, re.IGNORECASE)
-        return number[1] if number else None
-    if word.isdecimal():
-        return word
-    if "\\" in word and not word.startswith("["):
-        return f"'{word}'"
-    if "=" in word and word[0] != "[":  # as in `exclude += 1`, or a line of a shell script
-        return None
-    items = [item.strip().strip("\"'") for item in re.split("[,;]", word.strip("[](){}")) if item.strip()]
-    listed = ", ".join(
-        item if item.isdecimal() else f"'{item}'" if "\\" in item else f'"{item}"' for item in items
-    )
-    return f"[{listed}]" if len(items) > 1 or word.startswith("[") else listed or None
-
-
-def rewritten(key: str, value: object) -> str:
-    """The end of a complaint about a number or a switch that was written in quotes."""
-    form = _right_form(key, value[:_QUOTED_CHARS]) if isinstance(value, str) else None
-    return f"; write: {key} = {form}" if form and form[0] not in "\"'[" else ""
-
-
-def _explain_line(line: str) -> str:
-    """Quotes a line that is not TOML, and says how to write it."""
-    import tomllib
-
-    line = re.sub(
-        _WEB_ADDRESS, "https://...", line.strip()[:_QUOTED_CHARS]
-    )  # a webhook's address is a secret
-    plain, advice = line.translate(_PASTED), ""
-    if plain != line:
-        advice = "; it has a no-break space or a curly quote, as pasted text does"
-    elif line.startswith((";", "//")):
-        advice = "; a comment begins with #"
-    elif "\\" in line:
-        advice = "; a pattern or a Windows path goes in 'single quotes'"
-    for _ in range(2):  # a line that is sound by itself needs no new form
-        try:
-            tomllib.loads(plain)
-        except tomllib.TOMLDecodeError:
-            parts = re.fullmatch(
-                r"([A-Za-z][\w.-]*)(?:\s*[=:]+\s*|\s+)(.+?)[;,]?(?:\s+(?:#|//|; *[A-Za-z]).*)?", plain
-            )
-            if not (parts and (value := _right_form(parts[1], parts[2]))):
-                break
-            plain = f"{parts[1]} = {value}"
-        else:
-            advice += f"; write: {plain}" if plain != line else ""
-            break
-    return f" in `{printable(line)}`{advice}"
+def _quoted(line: str) -> str:
+    """In ASCII, so that a pasted curly quote or no-break space shows. A webhook's address is a secret."""
+    line = re.sub(_WEB_ADDRESS, "https://...", line.strip()[:_QUOTED_CHARS])
+    return printable(line).encode("ascii", "backslashreplace").decode()
 
 
 def _depth(value: object) -> int:
@@ -121,7 +56,7 @@ def _parse_toml(path: str, text: str) -> dict[str, Any]:
         lines = text.rstrip().split("\n")
         number = min(int(place[1]), len(lines)) if place else len(lines)
         cause = str(error).partition(" (at ")[0]
-        raise UsageError(f"{path}, line {number}: {cause}{_explain_line(lines[number - 1])}") from None
+        raise UsageError(f"{path}, line {number}: {cause} in `{_quoted(lines[number - 1])}`") from None
     except ValueError:
         raise UsageError(f"{path} has a number with too many digits") from None
     except RecursionError:
@@ -187,5 +122,5 @@ def run_settings(settings: dict[str, Any], folder: str) -> RunSettings:
         if key not in RunSettings._fields:
             raise UsageError(f"{path}: run.{key} is not a setting; {suggestion(key, RunSettings._fields)}")
         if expected := _expectation(key, value):
-            raise UsageError(f"{path}: run.{key} must be {expected}, not {value!r}{rewritten(key, value)}")
+            raise UsageError(f"{path}: run.{key} must be {expected}, not {value!r}")
     return RunSettings(**table)

@@ -186,12 +186,7 @@ def _complaint(error: ErrorDetails) -> str:
         problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if key.startswith("notify."):  # the value is a secret
             return f"{key} is wrong: {problem}"
-        form = (
-            config.rewritten(key.rpartition(".")[2], error["input"])
-            if error["type"] in ("int_type", "float_type", "bool_type")
-            else ""
-        )
-        return f"{key} cannot be {error['input']!r:.200}: {problem}{form}"
+        return f"{key} cannot be {error['input']!r:.200}: {problem}"
     inner = error["input"]
     if isinstance(inner, dict) and inner and inner.keys() <= Settings.model_fields.keys():
         return f"[{key}] is not a table of settings; put {', '.join(inner)} above every [table]"

@@ -53,7 +53,7 @@ def test_a_reload_is_all_or_nothing_and_status_says_when_one_is_due(new_farm):
 def test_sighup_reloads_and_a_bad_file_leaves_the_daemon_running(farm):
     edit(farm, "exclude = 1,2")
     farm.daemon.send_signal(signal.SIGHUP)
-    until(lambda: "write: exclude = [1, 2]" in farm.log)
+    until(lambda: "`exclude = 1,2`" in farm.log)
     edit(farm, "exclude = [2]")
     farm.daemon.send_signal(signal.SIGHUP)
     until(lambda: farm.states() == ["excluded", "free", "excluded"])

@@ -44,40 +44,22 @@ def test_a_file_as_notepad_saves_it_reads_like_a_clean_one(tmp_path, encoding):
         ('[run]\nfence = "yes"', "run.fence must be true or false"),
         ("[run]\ngrace = 3", "did you mean grace_s?"),
         ("\n\npower_budget_w 900", "line 3"),
-        ("\npower_budget_w =\xa0900", "no-break space"),
-        ("exclude = [\u201c1\u201d]", "curly quote"),
-        ('profiles_dir = "C:\\Users\\studio"', "'single quotes'"),
+        ("\npower_budget_w =\xa0900", r"`power_budget_w =\xa0900`"),
+        ("exclude = [\u201c1\u201d]", r"[\u201c1\u201d]"),
+        ('profiles_dir = "C:\\Users\\studio"', "line 1: Invalid hex value"),
         (
             "[run]\nend_stalled = True",
-            "line 2: Invalid value in `end_stalled = True`; write: end_stalled = true",
+            "line 2: Invalid value in `end_stalled = True`",
         ),
-        ("[run]\nfence = no", "write: fence = false"),
-        ("exclude = 1,2", "`exclude = 1,2`; write: exclude = [1, 2]"),
-        ("exclude = GPU-3f9a61c2-77", 'write: exclude = "GPU-3f9a61c2-77"'),
-        ("exclude = [GPU-3f9a, 1] # fan", 'write: exclude = ["GPU-3f9a", 1]'),
-        ("exclude = (1,2)", "write: exclude = [1, 2]"),
-        ("exclude = 1 // the monitor", "`; write: exclude = 1"),
-        ("exclude = 1 ; the monitor", "`; write: exclude = 1"),
-        ("; the monitor", "a comment begins with #"),
         ("[farmd]\nexclude = 1", "put exclude above every [table]"),
-        ("[busy]\nmemory_mib = 2 GB", "write: memory_mib = 2048"),
         ('host = "0.0.0.0:7500"', "for a port, use `farmd serve --port`"),
-        ("exclude: [1]", "write: exclude = [1]"),
-        ("host = 0.0.0.0", 'write: host = "0.0.0.0"'),
-        ("[display]\nlend = mon-fri 20:00-08:00", 'write: lend = "mon-fri 20:00-08:00"'),
-        ("ram_budget_gib = 96 GB", "write: ram_budget_gib = 96"),
-        ("[limits]\nidle_s = 1h", "write: idle_s = 3600"),
-        ('[limits]\nlease_s = "24 hours"', "write: lease_s = 86400"),
-        ('[limits]\ncards_per_user = "2"', "write: cards_per_user = 2"),
-        ('[run]\nstall_s = "15m"', "write: stall_s = 900"),
-        ("profiles_dir = D:\\farm\\profiles", "write: profiles_dir = 'D:\\farm\\profiles'"),
+        ('[run]\nstall_s = "15m"', "must be a number of seconds"),
         ("exclude = [1]\nexclude = [2]", "line 2: Cannot overwrite a value in `exclude = [2]`"),
         ("exclude = [1,", "line 1"),
-        ("[run]\nstall_s = off", "write: stall_s = 0"),
         ("[run]\nlease_s = 60", "put lease_s under [limits]"),
         ("port = 7500", "use `farmd serve --port`"),
         ("FARMD_URL = 'x'", "set the variable FARMD_URL"),
-        ("[notify]\nwebhook = https://chat.example/secret", 'write: webhook = "https://..."'),
+        ("[notify]\nwebhook = https://chat.example/secret", "`webhook = https://...`"),
         (
             "[notify]\nwebhook = 'chat.example/secret'",
             "notify.webhook is wrong: it should be one whole address",
@@ -96,15 +78,6 @@ def test_a_mistake_names_its_key_or_line(tmp_path, content, says):
     assert "config.toml" in str(error.value)
     assert says in str(error.value)
     assert "secret" not in str(error.value)
-
-
-@pytest.mark.parametrize(
-    "line", ["ram_budget_gib = 900 MB", "ram_budget_gib = 1,5", "start_gap_s = 500ms", "idle_warning_s = off"]
-)
-def test_no_form_is_suggested_where_it_would_be_a_guess(tmp_path, line):
-    with pytest.raises(UsageError) as error:
-        load(tmp_path, line)
-    assert str(error.value).endswith(f"in `{line}`")
 
 
 @pytest.mark.parametrize(
