@@ -4,30 +4,42 @@ import contextlib
 import os
 import re
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 from farmd.assets import package_path
+from farmd.config import MAX_TOML_MIB, read_toml
 from farmd.profiles.arguments import CommandLine
 from farmd.profiles.chain import (
     Link,
+    executable_pattern,
     find_program,
-    fits,
     is_program_of,
     program_name,
     read_link,
+    scene_ending,
     without_version,
 )
 from farmd.profiles.model import PLAIN_CUDA, Probe, Profile, Warm
 from farmd.protocol import UsageError
+from farmd.renderers import EXECUTABLES, SCENES
 from farmd.text import decode_saved
 
+# The programs in launchers.toml, so that no other start parses it. A test keeps the two in step.
+LAUNCHER_NAMES = (
+    "apptainer ash bash busybox bwrap cgexec choom chronic chrt cmd conda csh dash dbus-run-session "
+    "direnv doas docker-compose dumb-init eatmydata env fakeroot firejail fish flatpak flatpak-spawn "
+    "flock gamemoderun gosu hatch hwloc-bind ionice ksh mamba mangohud micromamba nice nix-shell nocache "
+    "nohup numactl optirun pdm pipenv pipx pixi pkexec podman-compose poetry powershell prime-run "
+    "primusrun prlimit pwsh pyenv rez rez-env run0 runas runuser schedtool screen setpriv setsid sg sh "
+    "singularity snap ssh stdbuf steam-run strace su su-exec sudo switcherooctl systemd-inhibit "
+    "systemd-run taskset tcsh time timeout tini tmux unbuffer uv uvx vglrun wine wlheadless-run wsl "
+    "xvfb-run xwfb-run zsh"
+)
+
 _MAX_LINKS = 16
-_MAX_SCANNED_BYTES = 1 << 20
 _MAX_SHELL_COMMANDS = 20
 _MAX_WORDS_SEARCHED = 40
-
-
-def bundled_folder() -> str:
-    return package_path("renderers")
 
 
 def launchers_path() -> str:
@@ -35,7 +47,7 @@ def launchers_path() -> str:
 
 
 def profile_names(folders: Sequence[str]) -> list[str]:
-    return sorted(_files(folders))
+    return sorted({*_own_paths(folders), *EXECUTABLES})
 
 
 def select_profile(argv: Sequence[str], name: str | None, folders: Sequence[str]) -> Profile:
@@ -121,53 +133,63 @@ def _suspect(catalog: "_Catalog", argv: Sequence[str], chosen: Profile) -> str:
     words = argv[:_MAX_WORDS_SEARCHED]
     for at, word in enumerate(words[1:], 1):
         with contextlib.suppress(UsageError):  # this is only a hint
-            rest, is_listed = words[at:], catalog.lists("executables", without_version(program_name(word)))
-            if is_listed and (found := catalog.for_program(rest)):
+            rest = words[at:]
+            if catalog.listing(word) and (found := catalog.for_program(rest)):
                 line = CommandLine(found, rest)
                 is_started = len(rest) > 2 and rest[1] in found.frames.when  # as in `blender -b -P a.py`
                 if is_started or (found.container and "run" in rest) or any(map(line.is_scene, rest[1:])):
                     return found.name
             # With its own flag for a render and its scene, as in `studio.sh -b a.blend`, it needs no name.
             if any(each.startswith("-") for each in words[at - 1 : at + 2]):
-                for name in catalog.lists("scenes", os.path.splitext(word)[1].lower()):
+                for name in catalog.with_scenes(os.path.splitext(word)[1].lower()):
                     if set(catalog.named(name).frames.when) & set(words[at - 1 : at + 2]):
                         return name
     return ""
 
 
 class _Catalog:
-    """The profiles' files. Parsing them all would slow every start, so their text is searched first."""
+    """Checking every profile would slow each start, so only those that list the program are read whole."""
 
     def __init__(self, folders: Sequence[str]) -> None:
-        self._files = _files(folders)
-        self._texts: dict[str, str] = {}
-        self._lines: dict[str, dict[str, str]] = {}
+        self._paths = _own_paths(folders)
         self._launchers: list[Profile] = []
 
+    @cached_property
+    def _own(self) -> dict[str, Profile]:
+        return {name: _skim(name, path) for name, path in self._paths.items()}
+
     def named(self, name: str) -> Profile:
-        if name.lower() not in self._files:
-            choices = ", ".join(sorted(self._files))
+        if name.lower() not in (names := {*self._paths, *EXECUTABLES}):
+            choices = ", ".join(sorted(names))
             raise UsageError(f"there is no renderer profile {name!r}; choose from {choices}")
         name = name.lower()
-        path = self._files[name][0]
-        if name == PLAIN_CUDA.name and _is_bundled(path):
+        if name == PLAIN_CUDA.name and name not in self._paths:
             return PLAIN_CUDA
         from farmd.profiles.parser import read_profile
 
-        return read_profile(name, path, {known: paths[0] for known, paths in _files(()).items()})
+        bundled = {each: package_path("renderers", each, "profile.toml") for each in EXECUTABLES}
+        return read_profile(name, self._paths.get(name) or bundled[name], bundled)
+
+    def listing(self, program: str) -> list[str]:
+        """The names of the profiles that may be this program's."""
+        if not (full := program_name(program)):
+            return []
+        bare = without_version(full)
+        own = [name for name, skimmed in self._own.items() if is_program_of(skimmed, program)]
+        bundled = [name for name, listed in EXECUTABLES.items() if full in listed or bare in listed]
+        return list(dict.fromkeys(own + bundled))
+
+    def with_scenes(self, ending: str) -> list[str]:
+        own = {name: skimmed.scenes for name, skimmed in self._own.items() if skimmed.scenes}
+        return [name for name, endings in (SCENES | own).items() if ending in endings]
 
     def for_program(self, argv: Sequence[str]) -> Profile | None:
         """The profile of a renderer, container or launcher, for a command that starts with it."""
-        program = program_name(argv[0])
-        if not program:
-            return None
-        names = [
-            name for name, paths in self._files.items() if any(self._mentions(p, program) for p in paths)
-        ]
-        candidates = list(map(self.named, names))
+        candidates = list(map(self.named, self.listing(argv[0])))
         # Within each origin, a profile that asks for certain arguments goes before one that takes any.
-        candidates.sort(key=lambda profile: (_is_bundled(self._files[profile.name][0]), not profile.when))
-        if not self._launchers and self._mentions(launchers_path(), program):
+        candidates.sort(key=lambda profile: (profile.name not in self._paths, not profile.when))
+        name = program_name(argv[0])
+        if not self._launchers and {name, without_version(name)} & set(LAUNCHER_NAMES.split()):
             from farmd.profiles.parser import read_launchers
 
             self._launchers = read_launchers(launchers_path())
@@ -176,43 +198,30 @@ class _Catalog:
                 return profile
         return None
 
-    def lists(self, key: str, word: str) -> list[str]:
-        """The profiles whose line for this key has the word."""
-        if key not in self._lines:
-            texts = {name: f"\n{self._text(paths[0])}" for name, paths in self._files.items()}
-            self._lines[key] = {
-                name: text.partition(f"\n{key}")[2].partition("]")[0] for name, text in texts.items()
-            }
-        return [name for name, line in self._lines[key].items() if word and f'"{word}"' in line]
 
-    def _text(self, path: str) -> str:
-        if path not in self._texts:
-            try:
-                with open(path, "rb") as file:
-                    self._texts[path] = decode_saved(file.read(_MAX_SCANNED_BYTES)).lower()
-            except OSError as error:
-                raise UsageError(f"cannot read {path}: {error.strerror}") from None
-        return self._texts[path]
-
-    def _mentions(self, path: str, program: str) -> bool:
-        """Whether the file names the program. Any key counts, so a misspelt `executables` is reported."""
-        text, bare = self._text(path), without_version(program)
-        if path == launchers_path() or _is_bundled(path):
-            return f'"{bare}"' in text or f"\n[{bare}]" in text
-        if any(before + bare in text for before in "\"'/\\\u201c\u2018"):
-            return True
-        listed = "".join(re.findall(r"executables\W*=([^]]*)", text))
-        if bare in re.split(r"[\s,[]+", listed.partition("\n")[0]):  # its quotes were forgotten
-            return True
-        patterns = [
-            program_name(word).replace(".*", "*") for word in re.split("[\"']", listed) if "*" in word
-        ]
-        return any(fits(program, pattern) or fits(bare, pattern) for pattern in patterns)
+def _skim(name: str, path: str) -> Profile:
+    """The `executables` and `scenes` of a user's own profile, which may have mistakes."""
+    table: dict[str, Any] = {}
+    with contextlib.suppress(UsageError):
+        table = read_toml(path)
+    executables, scenes = (_words(table.get(key)) for key in ("executables", "scenes"))
+    if not executables:
+        # A mistake must stop the program that the file is for, and no other. Any name in quotes may be it.
+        try:
+            with open(path, "rb") as file:
+                text = decode_saved(file.read(MAX_TOML_MIB << 20))
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        executables = re.findall(r"""["'\u201c\u2018[/\\]([\w .-]+)""", text)
+    return Profile(name, tuple(map(executable_pattern, executables)), scenes=tuple(map(scene_ending, scenes)))
 
 
-def _files(folders: Sequence[str]) -> dict[str, list[str]]:
-    """Each profile's file, followed by those that it overrides."""
-    files: dict[str, list[str]] = {}
+def _words(value: object) -> list[str]:
+    return [word for word in value if isinstance(word, str)] if isinstance(value, list) else []
+
+
+def _own_paths(folders: Sequence[str]) -> dict[str, str]:
+    paths: dict[str, str] = {}
     for folder in folders:
         try:
             entries = sorted(os.listdir(folder))
@@ -222,12 +231,5 @@ def _files(folders: Sequence[str]) -> dict[str, list[str]]:
             raise UsageError(f"cannot read the profiles in {folder}: {error.strerror}") from None
         for entry in entries:
             if entry.lower().endswith(".toml") and not entry.startswith("."):
-                files.setdefault(entry.lower().removesuffix(".toml"), []).append(os.path.join(folder, entry))
-    for name in sorted(os.listdir(bundled_folder())):
-        if not name.startswith("_"):
-            files.setdefault(name, []).append(os.path.join(bundled_folder(), name, "profile.toml"))
-    return files
-
-
-def _is_bundled(path: str) -> bool:
-    return os.path.dirname(os.path.dirname(path)) == bundled_folder()
+                paths.setdefault(entry.lower().removesuffix(".toml"), os.path.join(folder, entry))
+    return paths

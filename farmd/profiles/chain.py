@@ -48,6 +48,15 @@ def program_name(path: str) -> str:
     return name.rpartition(".")[0] if name.endswith(_PROGRAM_SUFFIXES) else name
 
 
+def executable_pattern(text: str) -> str:
+    """An entry of `executables`, as `fits` takes it."""
+    return program_name(text).replace(".*", "*")
+
+
+def scene_ending(text: str) -> str:
+    return text.lower().lstrip("*")
+
+
 def without_version(name: str) -> str:
     """`nuke` for `nuke15.1`, `blender` for `blender-4.2` and for `blender-4.2.0-x86_64`."""
     if "." in name:  # most names have none, and compiling a pattern would slow their start

@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
+from farmd.renderers import UNSET
+
 if TYPE_CHECKING:
     from farmd.renderers.redshift.preferences import PrivatePreferences
 
@@ -165,7 +167,4 @@ class Profile(NamedTuple):
         return bool(self.output.frame or self.output.progress or self.output.files or self.output.failures)
 
 
-# What `renderers/cuda/profile.toml` says, so that an unknown program starts without loading a TOML parser.
-PLAIN_CUDA = Profile(
-    "cuda", unset=("REDSHIFT_GPUDEVICES", "REDSHIFT_SELECTED_CUDA_DEVICES", "KARMA_XPU_DISABLE_DEVICE_*")
-)
+PLAIN_CUDA = Profile("cuda", unset=UNSET)

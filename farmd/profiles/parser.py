@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from farmd.config import read_toml
-from farmd.profiles.chain import program_name
+from farmd.profiles.chain import executable_pattern, scene_ending
 from farmd.profiles.model import (
     MASKS,
     PLAIN_CUDA,
@@ -93,9 +93,9 @@ def _build(base: Profile, table: dict[str, Any]) -> Profile:
     parts["output"] = _updated(base.output, output, "output.")._replace(failures=failures)
     profile = _updated(base, table, "")._replace(**parts)
     return profile._replace(
-        executables=tuple(program_name(name).replace(".*", "*") for name in profile.executables),
-        scenes=tuple(ending.lower().lstrip("*") for ending in profile.scenes),
-        scripts=tuple(ending.lower().lstrip("*") for ending in profile.scripts),
+        executables=tuple(map(executable_pattern, profile.executables)),
+        scenes=tuple(map(scene_ending, profile.scenes)),
+        scripts=tuple(map(scene_ending, profile.scripts)),
     )
 
 

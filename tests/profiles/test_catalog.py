@@ -8,15 +8,17 @@ import sys
 import pytest
 
 from farmd.profiles.arguments import with_frames
-from farmd.profiles.catalog import bundled_folder, profile_names
+from farmd.profiles.catalog import LAUNCHER_NAMES, launchers_path, profile_names
 from farmd.profiles.model import PLAIN_CUDA
 from farmd.profiles.output import OutputReader
-from farmd.profiles.parser import read_profile
+from farmd.profiles.parser import read_launchers, read_profile
 from farmd.profiles.plan import for_api
 from farmd.protocol import UsageError
+from farmd.renderers import EXECUTABLES, SCENES
 from tests.support.needs import REPOSITORY
 from tests.support.planning import LEASE, TWO, planned, profile_of
 
+BUNDLED = REPOSITORY / "farmd/renderers"
 EXAMPLE, OVERRIDE = re.findall(
     r"```toml\n(.*?)```", (REPOSITORY / "docs/renderers.md").read_text(encoding="utf-8"), re.DOTALL
 )
@@ -44,17 +46,24 @@ def test_the_executable_chooses(program, name):
 
 
 @pytest.mark.parametrize("name", profile_names([]))
-def test_the_quick_scan_finds_every_bundled_executable(name):
+def test_the_index_finds_every_bundled_executable(name):
     for program in profile_of([], name).executables:
         assert program in profile_of([program, "exec", "a.mb"]).executables
 
 
+def test_the_indexes_say_what_the_files_say():
+    profiles = [profile_of([], path.parent.name) for path in BUNDLED.glob("*/profile.toml")]
+    assert {each.name: each.executables for each in profiles} == EXECUTABLES
+    assert {each.name: each.scenes for each in profiles if each.frames.when} == SCENES
+    launchers = read_launchers(launchers_path())
+    assert {name for each in launchers for name in each.executables} == set(LAUNCHER_NAMES.split())
+
+
 def test_the_plain_profile_is_its_file():
-    assert read_profile("cuda", f"{bundled_folder()}/cuda/profile.toml", {}) == PLAIN_CUDA
+    assert read_profile("cuda", f"{BUNDLED}/cuda/profile.toml", {}) == PLAIN_CUDA
 
 
 def test_an_unknown_program_loads_no_parser_and_nothing_heavy(tmp_path):
-    (tmp_path / "lumen.toml").write_text(EXAMPLE)
     script = f"""
 import sys
 before = set(sys.modules)
@@ -67,7 +76,7 @@ print(*set(sys.modules) - before)"""
 
 
 @pytest.mark.parametrize(
-    "name", ["redshfit", "../renderers/blender", f"{bundled_folder()}/blender", "blender.toml", ""]
+    "name", ["redshfit", "../renderers/blender", f"{BUNDLED}/blender", "blender.toml", ""]
 )
 def test_a_name_is_never_a_path(name, tmp_path):
     with pytest.raises(UsageError, match="choose from 3dsmax, arnold, blender"):
@@ -121,7 +130,7 @@ def test_a_name_that_can_fit_no_program_is_refused(tmp_path, name):
 
 def test_a_name_without_its_quotes_is_reported_and_a_scenes_ending_may_have_a_star(tmp_path):
     (tmp_path / "mine.toml").write_text("executables = [lumen]")
-    with pytest.raises(UsageError, match=r'write: executables = \["lumen"\]'):
+    with pytest.raises(UsageError, match=r"line 1: .* `executables = \[lumen\]`"):
         profile_of("lumen", folders=[tmp_path])
     (tmp_path / "mine.toml").write_text('executables = ["lumen"]\nscenes = ["*.LUM"]')
     assert profile_of("lumen", folders=[tmp_path]).scenes == (".lum",)
@@ -208,3 +217,13 @@ def test_a_mistake_names_file_and_key_and_stops_only_that_program(tmp_path, text
     assert str(path) in str(refusal.value)
     assert message in str(refusal.value)
     assert profile_of("blender", folders=[tmp_path]).name == "blender"
+
+
+@pytest.mark.parametrize(
+    "text", ['executabls = ["lumen"]', 'executables = "lumen"', "executables = [\u201clumen*\u201d]"]
+)
+def test_a_mistake_in_the_list_of_programs_stops_that_program_alone(tmp_path, text):
+    (tmp_path / "studio.toml").write_text(f"# not for blender\n{text}\nignore_case = true", encoding="utf-8")
+    with pytest.raises(UsageError, match=r"studio\.toml"):
+        profile_of("lumen", folders=[tmp_path])
+    assert [profile_of(each, folders=[tmp_path]).name for each in ("blender", "true")] == ["blender", "cuda"]

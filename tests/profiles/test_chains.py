@@ -333,7 +333,7 @@ def test_a_studio_describes_a_launcher_of_its_own(tmp_path):
     assert argv[-3:] == ["octane", "-g", "0"]
 
 
-def test_the_quick_scan_finds_every_bundled_launcher():
+def test_the_index_finds_every_bundled_launcher():
     for launcher in read_launchers(launchers_path()):
         rules = launcher.launcher
         own = [*rules.subcommands[:1], *["1"] * rules.operands, *rules.until.split()]

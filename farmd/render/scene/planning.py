@@ -27,6 +27,7 @@ from farmd.render.scene import warm_plan
 from farmd.render.scene.command import FrameCommand
 from farmd.render.scene.probe import ProbeError, Scene, start_probe
 from farmd.render.shot import Shot, command_hash
+from farmd.renderers import SCENE_RELATIVE
 from farmd.wrapper.request import as_label, inherited_labels
 from farmd.wrapper.task import PreparedTask, Task, prepare_task
 
@@ -101,9 +102,10 @@ def _checked_outputs(patterns: Sequence[str] | None, frames: int) -> tuple[str, 
                 f"--output {pattern!r} has no place for the frame's number, so frames would overwrite each "
                 "other; write it as ####, %04d, $F4 or {frame:04}, and use 'single quotes' around a $"
             )
-        if os.name != "nt" and pattern.startswith("//"):
+        if os.name != "nt" and (renderer := SCENE_RELATIVE.get(pattern[:2])):
             raise UsageError(
-                f"--output does not take Blender's //; write {pattern!r} as a path from this folder"
+                f"--output does not take {renderer}'s {pattern[:2]}; "
+                f"write {pattern!r} as a path from this folder"
             )
     return tuple(os.path.expanduser(pattern) for pattern in patterns)
 
