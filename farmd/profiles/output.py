@@ -1,5 +1,6 @@
 """Reads a task's log for its frames, progress, files and failures."""
 
+import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +18,14 @@ _MAX_FILES = 200_000
 _COLOUR = r"\x1b\[[0-9;?]{0,40}[A-Za-z]"
 
 _Handler = Callable[[re.Match[str]], None]
+
+
+def as_path(text: str) -> str:
+    """The file that a renderer named, given its bytes as UTF-8 with surrogate escapes.
+
+    A path is bytes to the system, whatever this process's locale. Windows takes only UTF-8, and raises.
+    """
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 class LoggedFile(NamedTuple):
@@ -81,7 +90,7 @@ class OutputReader:
             if max(map(len, lines)) > 2 * _END_BYTES:
                 lines = [_clipped(line) for line in lines]
             self._unfinished[stream] = lines.pop()
-            self._read(b"\n".join(lines).decode(errors="replace"))
+            self._read(b"\n".join(lines).decode(errors="surrogateescape"))
 
     def finish(self) -> None:
         """Read the last lines, which may have no ending."""
@@ -140,9 +149,12 @@ class OutputReader:
 
     def _on_file(self, skipped: bool, match: re.Match[str]) -> None:
         self._expects_files = False
-        path = match[1]
-        # A path that was cut or is not UTF-8 would be reported as missing, though its file may be whole.
-        if not path or "\0" in path or "\ufffd" in path or len(self._files) >= _MAX_FILES:
+        # A path that was cut or is no name here would be reported as missing, though its file may be whole.
+        try:
+            path = as_path(match[1] or "")
+        except UnicodeError:
+            return
+        if not path or "\0" in path or len(self._files) >= _MAX_FILES:
             return
         if self._profile.output.frame_follows_files:
             self._awaiting_frame += [] if path in self._files else [path]

@@ -166,7 +166,8 @@ def test_a_later_line_may_give_the_cause():
             {2: ["a3.png"], 4: ["a0004_L.png"]},
         ),
         ("blender", "Fra:2 |\nSaved: 'a.png'\nSaved: 'a.png'\nInfo: Saved \"a.blend\"", {2: ["a.png"]}),
-        ("blender", f"Fra:2 |\nSaved: '{'long/' * 300}a.png'\nSaved: 'caf\udce9.png'", {}),
+        ("blender", f"Fra:2 |\nSaved: '{'long/' * 300}a.png'", {}),
+        ("blender", "Fra:2 |\nSaved: 'caf\udce9.png'", {2: ["caf\udce9.png"]}),
     ],
 )
 def test_each_frames_files_are_read_from_the_log(name, log, expected):

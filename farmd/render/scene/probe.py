@@ -12,7 +12,7 @@ from typing import Any
 from farmd.host.system import find_executable
 from farmd.profiles.arguments import CommandLine
 from farmd.profiles.model import FailureKind, Profile
-from farmd.profiles.output import OutputReader
+from farmd.profiles.output import OutputReader, as_path
 from farmd.protocol import UsageError
 from farmd.render.rules.placeholders import OutputName
 from farmd.render.rules.ranges import parse_frames
@@ -67,9 +67,11 @@ def _frames(profile: Profile, argv: Sequence[str], bounds: list[int]) -> Sequenc
 
 def _scene(answer: dict[str, Any], profile: Profile, argv: Sequence[str]) -> Scene:
     outputs = [
-        OutputName(str(before), int(digits), str(after))
+        OutputName(as_path(before), int(digits), as_path(after))
         for before, digits, after in answer.pop("outputs", ())
     ]
+    if answer.get("movie_file"):
+        answer["movie_file"] = as_path(answer["movie_file"])
     first, last, step = map(int, answer.pop("frames"))
     try:
         frames = _frames(profile, argv, [first, last, step])
