@@ -2,6 +2,7 @@
 
 import os
 import re
+import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -45,7 +46,8 @@ class _MistakeError(Exception):
 
 def read_profile(name: str, path: str, bundled: Mapping[str, str]) -> Profile:
     """`bundled` gives the file of each profile that can be extended."""
-    table = read_toml(path)
+    is_bundled = path in bundled.values()
+    table = _read_bundled(path) if is_bundled else read_toml(path)
     try:
         _read_scripts(table, os.path.dirname(path))
         profile = _build(_base(name, table.pop("extends", None), bundled), table)
@@ -53,7 +55,7 @@ def read_profile(name: str, path: str, bundled: Mapping[str, str]) -> Profile:
         if name in bundled and name != PLAIN_CUDA.name and not profile.executables:
             raise _MistakeError("executables", f'is missing; list them, or add extends = "{name}"')
         # The tests compile the bundled patterns, which spares every start that cost.
-        if path not in bundled.values():
+        if not is_bundled:
             check_patterns(profile.output)
     except _MistakeError as mistake:
         raise UsageError(f"{path}: {mistake}") from None
@@ -66,8 +68,14 @@ def read_launchers(path: str) -> list[Profile]:
         Profile(
             name, tuple(table.pop("executables", [name])), launcher=_updated(Launcher(), table, f"{name}.")
         )
-        for name, table in read_toml(path).items()
+        for name, table in _read_bundled(path).items()
     ]
+
+
+def _read_bundled(path: str) -> dict[str, Any]:
+    """farmd's own files need none of the care that a user's get."""
+    with open(path, "rb") as file:
+        return tomllib.load(file)
 
 
 def _base(name: str, parent: object, bundled: Mapping[str, str]) -> Profile:
