@@ -17,7 +17,7 @@ class WarmCommand:
 
 
 def keeps_lease(warm: WarmCommand | None, per_card: int | None) -> bool:
-    """A lone cold renderer has nothing loaded to keep, so each of its pieces gets a lease of its own."""
+    """A lone cold renderer has nothing loaded to keep, so each of its items gets a lease of its own."""
     return warm is not None or per_card != 1
 
 
@@ -40,21 +40,21 @@ class Order:
 
 @dataclass(frozen=True)
 class Assignment:
-    """One try at a frame or a chunk. It answers a `Ready`, or the grant of a lease for one piece."""
+    """One try at a frame or a chunk. It answers a `Ready`, or the grant of a lease for one item."""
 
     id: int
     frames: range
     argv: Sequence[str]  # the cold command, which a warm renderer falls back to; empty if there is none
     log: str
     heading: str
-    left: int = 0  # the shot's pieces that have not been handed out
+    left: int = 0  # the shot's items that have not been handed out
     attempt: int = 1
     cards: int = 1  # the leases that the shot holds, which share the frames left, the RAM and the cores
 
 
 @dataclass(frozen=True)
 class Finish:
-    """No more pieces: let the running ones end, and release the card."""
+    """No more items: let the running ones end, and release the card."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Granted:
 
 @dataclass(frozen=True)
 class Ready:
-    """The worker can take one piece now."""
+    """The worker can take one item now."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Load:
 
 @dataclass(frozen=True)
 class Released:
-    """The lease is over, or was never granted. A piece that has had no `Ended` was not rendered.
+    """The lease is over, or was never granted. An item that has had no `Ended` was not rendered.
 
     If `limits.lease_s` passed before the first try, the outcome's code is TIME_LIMIT and it has a failure.
     """

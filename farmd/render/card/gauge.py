@@ -9,8 +9,8 @@ from typing import Any
 import psutil
 
 from farmd.host.memory import free_bytes
-from farmd.render.card.renderer import Renderer, Try
-from farmd.render.card.turns import Mark, Room
+from farmd.render.card.pacing import Mark, Room
+from farmd.render.card.renderer import Renderer, WatchedTry
 from farmd.text import format_memory
 
 _MIB = 1 << 20
@@ -59,17 +59,17 @@ class Gauge:
         used_mib = lease.get("memory_used_mib") or 0
         self._total_vram_mib = lease.get("memory_total_mib") or self._total_vram_mib
         self._vram_mib = max(self._vram_mib, used_mib / max(on_card, 1))
-        for attempt in filter(None, (renderer.current for renderer in renderers)):
-            attempt.had_company |= len(renderers) > 1
-            attempt.card_was_full |= used_mib >= _FULL_SHARE * self._total_vram_mib > 0
-            attempt.card_peak_mib = max(attempt.card_peak_mib, used_mib)
+        for watched in filter(None, (renderer.current for renderer in renderers)):
+            watched.had_company |= len(renderers) > 1
+            watched.card_was_full |= used_mib >= _FULL_SHARE * self._total_vram_mib > 0
+            watched.card_peak_mib = max(watched.card_peak_mib, used_mib)
 
-    def leak(self, renderer: Renderer, attempt: Try, is_card_shared: bool) -> str | None:
+    def leak(self, renderer: Renderer, watched: WatchedTry, is_card_shared: bool) -> str | None:
         """Call after each frame. Says which memory keeps growing, if any does."""
         if renderer.ram_growth.keeps_growing(size_mib := _ram_mib(renderer), _free_ram_mib()):
             return f"its memory keeps growing ({format_memory(round(size_mib))} now)"
-        size_mib = attempt.card_peak_mib
-        is_own = size_mib and not (attempt.had_company or is_card_shared)
+        size_mib = watched.card_peak_mib
+        is_own = size_mib and not (watched.had_company or is_card_shared)
         # The readings miss a short peak, so one step up proves nothing, however full the card is.
         if is_own and renderer.card_growth.keeps_growing(size_mib, free_mib=math.inf):
             return f"its memory on the card keeps growing ({format_memory(round(size_mib))} now)"

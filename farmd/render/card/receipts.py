@@ -13,7 +13,7 @@ from farmd.connect.lease import Grant
 from farmd.connect.transport import Connection, Reply
 from farmd.protocol import lease_path
 from farmd.render.card.outbox import Outbox
-from farmd.render.card.renderer import Try
+from farmd.render.card.renderer import WatchedTry
 from farmd.render.messages import Ended
 from farmd.render.rules.ranges import format_chunk
 from farmd.wrapper.reporter import receipt
@@ -44,42 +44,42 @@ class Receipts:
             step()
         self._connection.close()
 
-    def _report(self, attempt: Try, **fields: object) -> dict[str, Any]:
-        piece = attempt.piece
-        body = {"frame": format_chunk(piece.frames), "attempt": piece.attempt, **fields}
-        reply = call(self._connection, self._grant, "PUT", f"tries/{piece.id}", body)
+    def _report(self, watched: WatchedTry, **fields: object) -> dict[str, Any]:
+        item = watched.item
+        body = {"frame": format_chunk(item.frames), "attempt": item.attempt, **fields}
+        reply = call(self._connection, self._grant, "PUT", f"tries/{item.id}", body)
         return reply.body if reply.status == 200 and isinstance(reply.body, dict) else {}
 
-    def started(self, attempt: Try, pid: int) -> None:
-        self._steps.put(partial(self._report, attempt, pid=pid))
+    def started(self, watched: WatchedTry, pid: int) -> None:
+        self._steps.put(partial(self._report, watched, pid=pid))
 
-    def cut_short(self, attempt: Try, outcome: Outcome, why: str) -> None:
-        attempt.log.say(f"not finished, since {why}")
-        self._steps.put(lambda: self._end_log(attempt, outcome, self._report(attempt, outcome="stopped")))
+    def cut_short(self, watched: WatchedTry, outcome: Outcome, why: str) -> None:
+        watched.log.say(f"not finished, since {why}")
+        self._steps.put(lambda: self._end_log(watched, outcome, self._report(watched, outcome="stopped")))
 
-    def _end_log(self, attempt: Try, outcome: Outcome, row: dict[str, Any]) -> Outcome:
+    def _end_log(self, watched: WatchedTry, outcome: Outcome, row: dict[str, Any]) -> Outcome:
         """Returns the outcome with what the daemon saw of this try."""
         if own := row.get("receipt"):
             outcome = outcome._replace(verdict=own["verdict"], peak_memory_mib=own["peak_memory_mib"])
-        attempt.log.say(receipt(outcome, self._grant.simulated))
-        attempt.log.close()
+        watched.log.say(receipt(outcome, self._grant.simulated))
+        watched.log.close()
         return outcome
 
-    def ended(self, attempt: Try, ended: Ended) -> None:
-        self._steps.put(partial(self._close, attempt, ended))
+    def ended(self, watched: WatchedTry, ended: Ended) -> None:
+        self._steps.put(partial(self._close, watched, ended))
 
-    def _close(self, attempt: Try, ended: Ended) -> None:
+    def _close(self, watched: WatchedTry, ended: Ended) -> None:
         outcome = ended.outcome
         failed = outcome.status or outcome.failure
         row = self._report(
-            attempt,
+            watched,
             outcome="stopped" if ended.free_retry else "failed" if failed else "finished",
             exit_status=outcome.status,
             failure=outcome.failure,
             duration_s=outcome.duration_s,
             reason=outcome.end_reason if outcome.end_reason in OWN_ENDS else "released",
         )
-        outcome = self._end_log(attempt, outcome, row)
+        outcome = self._end_log(watched, outcome, row)
         self._outbox.send(
             replace(ended, outcome=outcome, card_fault=row.get("card_fault") or ended.card_fault)
         )

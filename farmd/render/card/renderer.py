@@ -1,4 +1,4 @@
-"""One renderer process under a card worker: cold for one piece, or warm and fed one frame after another."""
+"""One renderer process under a card worker: cold for one item, or warm and fed one frame after another."""
 
 import re
 import threading
@@ -9,7 +9,7 @@ from farmd.profiles.model import Profile
 from farmd.profiles.output import OutputReader
 from farmd.protocol import READY_LINE
 from farmd.render.card.outbox import Log, Outbox
-from farmd.render.card.turns import Growth, Start
+from farmd.render.card.pacing import Growth, Start
 from farmd.render.messages import Advanced, Assignment, Notice
 from farmd.render.rules.ranges import format_chunk
 from farmd.wrapper.command import Command, StallDetector
@@ -24,12 +24,12 @@ _IDLE_S, _LONG_LOAD_S = 10, 300
 _KEPT_BYTES = 1 << 20  # of what a warm renderer prints while it has no frame
 
 
-class Try:
-    """One go at a piece, with its own log and its own reading of the renderer's output."""
+class WatchedTry:
+    """One go at an item, with its own log and its own reading of the renderer's output."""
 
-    def __init__(self, piece: Assignment, profile: Profile, argv: Sequence[str], outbox: Outbox) -> None:
-        self.piece = piece
-        self.log = Log(piece.log, outbox)
+    def __init__(self, item: Assignment, profile: Profile, argv: Sequence[str], outbox: Outbox) -> None:
+        self.item = item
+        self.log = Log(item.log, outbox)
         self.reader = OutputReader(profile, argv)
         self.started_at, self.started_s = time.time(), time.monotonic()
         self.progress: tuple[int | None, float | None] = (None, None)
@@ -46,7 +46,7 @@ class Try:
 
     @property
     def frame(self) -> str:
-        return format_chunk(self.piece.frames) if self.progress[0] is None else str(self.progress[0])
+        return format_chunk(self.item.frames) if self.progress[0] is None else str(self.progress[0])
 
     def hear(self, chunk: bytes) -> None:
         self.log.write(chunk)
@@ -56,7 +56,7 @@ class Try:
         for text in self._outbox.warnings[self._warnings_told :]:
             self._warnings_told += 1
             self.log.say(f"warning: {text}")
-            self._outbox.send(Notice(self.piece.id, text, warning=True))
+            self._outbox.send(Notice(self.item.id, text, warning=True))
 
     def pass_on_progress(self) -> None:
         files = self.reader.files_after(self._files_told)
@@ -64,7 +64,7 @@ class Try:
         if files or (progress, has_failed) != (self.progress, self._failure_told):
             self.progress, self._failure_told = progress, has_failed
             self._files_told += len(files)
-            self._outbox.send(Advanced(self.piece.id, *progress, files, has_failed))
+            self._outbox.send(Advanced(self.item.id, *progress, files, has_failed))
 
 
 class Renderer:
@@ -74,7 +74,7 @@ class Renderer:
 
     def __init__(self, number: int, is_warm: bool, wake: Callable[[], None]) -> None:
         self.number, self.is_warm = number, is_warm
-        self.current: Try | None = None
+        self.current: WatchedTry | None = None
         self.is_ready = False  # it has said so, and has had no frame since
         self.is_leaving = self.was_fed = False
         self.started_s = time.monotonic()
@@ -134,16 +134,16 @@ class Renderer:
             output, self._between_frames = self._between_frames, b""
         return output
 
-    def feed(self, attempt: Try) -> None:
+    def feed(self, watched: WatchedTry) -> None:
         """Give a warm renderer its next frame. The first frame's log also gets the lines of the load."""
-        attempt.hear(self.take_output())
-        attempt.is_first = not self.was_fed
+        watched.hear(self.take_output())
+        watched.is_first = not self.was_fed
         with self._lock:
-            self.current, self.is_ready, self.was_fed = attempt, False, True
-        self.command.send(f"{attempt.piece.frames[0]}\n".encode())
+            self.current, self.is_ready, self.was_fed = watched, False, True
+        self.command.send(f"{watched.item.frames[0]}\n".encode())
 
-    def take_try(self) -> Try | None:
+    def take_try(self) -> WatchedTry | None:
         with self._lock:
             self._keep(self._tail)
-            attempt, self.current, self._tail = self.current, None, b""
-        return attempt
+            watched, self.current, self._tail = self.current, None, b""
+        return watched

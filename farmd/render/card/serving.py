@@ -13,7 +13,7 @@ from farmd.host.supervision import supervise
 from farmd.host.system import prepare_console
 from farmd.protocol import FarmdError
 from farmd.render import channel
-from farmd.render.card.crew import Crew
+from farmd.render.card.lease_loop import LeaseLoop
 from farmd.render.card.outbox import Outbox
 from farmd.render.messages import Assignment, Finish, Granted, Order, Released
 from farmd.wrapper.held import hold
@@ -76,10 +76,10 @@ def _carry_out(order: Order, tree: Tree, inbox: _Inbox, outbox: Outbox) -> Relea
     grant = held.grant
     cards = [(card.index, card.uuid, card.name) for card in grant.cards]
     outbox.send(Granted(grant.lease_id, grant.token, cards, grant.simulated, held.nested))
-    crew = Crew(order, job, tree, held, outbox)
-    outcome = crew.work(inbox.take)
+    loop = LeaseLoop(order, job, tree, held, outbox)
+    outcome = loop.work(inbox.take)
     # Whatever the daemon still keeps in this process's name goes when it exits.
-    return Released(outcome, crew.gave_way, reusable=outcome.released and not tree.interrupted)
+    return Released(outcome, loop.gave_way, reusable=outcome.released and not tree.interrupted)
 
 
 def _serve(orders: int, events: int, tree: Tree) -> bytes:

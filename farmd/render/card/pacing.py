@@ -1,7 +1,7 @@
-"""How many renderers take turns on a card, and when each starts its next frame. Pure: time is an argument.
+"""Pacing: how many renderers share a card, and when each starts its next frame. Pure: time is an argument.
 
 A frame is first prepared on the CPU and then rendered on the card. Renderers that start together prepare
-together and then fight for the card, which is slower than taking turns. So starts are spaced by the time that
+together and then fight for the card, which is slower than one at a time. So starts are spaced by the time that
 the card needs for one frame: the next frame is then prepared just as the card comes free.
 """
 
@@ -98,7 +98,7 @@ class _Trial(NamedTuple):
     frame_s: float
 
 
-class Turns:
+class Pacing:
     """`count` is the number of renderers that should be on the card. With `fixed` None, it finds the best."""
 
     def __init__(self, fixed: int | None) -> None:
@@ -123,7 +123,7 @@ class Turns:
 
     @property
     def gap_s(self) -> float:
-        """The least time between two frames' turns on the card."""
+        """The least time between two frames' starts on the card."""
         if len(self._marks) < 2:
             return 0
         # Whole rounds, since frames that share the card end in bursts.
@@ -147,13 +147,13 @@ class Turns:
         if len(running) >= self.count:
             return math.inf
         # Each frame ahead of it in the card's queue takes one gap.
-        turn_s = free_s = wanted.at_s + self._delay_s(wanted)
+        arrives_s = free_s = wanted.at_s + self._delay_s(wanted)
         queue_s = -math.inf
         for other_s in sorted(start.at_s + self._delay_s(start) for start in running):
             if other_s <= free_s:
                 queue_s = max(queue_s, other_s) + self.gap_s
                 free_s = max(free_s, queue_s)
-        return free_s - turn_s
+        return free_s - arrives_s
 
     def started(self, now: Mark, running: int) -> None:
         if not self._marks:
@@ -246,7 +246,7 @@ class Turns:
         self._first_s = math.inf
 
     def drop_idle(self) -> None:
-        """One renderer's turn never comes, because the others keep the card busy."""
+        """One renderer never gets a frame, because the others keep the card busy."""
         self.count -= 1
         self._pause_adding()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from farmd.render.card.turns import Growth, Mark, Room, Start, Turns
+from farmd.render.card.pacing import Growth, Mark, Pacing, Room, Start
 
 ROOMY = Room(
     vram_mib=6000,
@@ -46,7 +46,7 @@ class Renderer:
 
 class Card:
     def __init__(self, scene, per_card=None, room=ROOMY, has_load=True):
-        self.scene, self.room, self.has_load, self.turns = scene, room, has_load, Turns(per_card)
+        self.scene, self.room, self.has_load, self.pacing = scene, room, has_load, Pacing(per_card)
         self.now = self.busy_s = self.shared_s = 0
         self.renderers, self.counts, self.dice = [], [], random.Random(1)
 
@@ -55,7 +55,7 @@ class Card:
 
     def start(self, renderer, running):
         scene = self.scene
-        self.turns.started(self.mark(), running)
+        self.pacing.started(self.mark(), running)
         vary = [1 + self.dice.uniform(-scene.jitter, scene.jitter) for _ in range(2)]
         renderer.prepare_s = scene.prepare_s * vary[0] + scene.first_extra_s * renderer.is_new
         renderer.card_s = scene.card_s * vary[1]
@@ -77,11 +77,11 @@ class Card:
         while (running := [r for r in self.renderers if r.start]) or left:
             idle = [r for r in self.renderers if not r.start and r.ready_at <= self.now]
             starts = [r.start for r in running]
-            due = [r for r in idle if self.turns.wait_s(Start(self.now, r.is_new), starts) <= 0]
-            self.turns.watch_first(self.mark(), replace(self.room, frames_left=left))
-            if len(self.renderers) < self.turns.loaded:
+            due = [r for r in idle if self.pacing.wait_s(Start(self.now, r.is_new), starts) <= 0]
+            self.pacing.watch_first(self.mark(), replace(self.room, frames_left=left))
+            if len(self.renderers) < self.pacing.loaded:
                 self.renderers.append(Renderer(self.now + self.scene.load_s))
-            elif len(self.renderers) > self.turns.loaded and idle:
+            elif len(self.renderers) > self.pacing.loaded and idle:
                 self.renderers.remove(idle[-1])
             elif left and due:
                 self.start(due[0], len(running))
@@ -89,11 +89,11 @@ class Card:
             self.work(running)
             for renderer in (renderer for renderer in running if renderer.card_s <= 0):
                 room = replace(self.room, frames_left=left)
-                self.turns.rendered(
+                self.pacing.rendered(
                     self.mark(), self.now - renderer.start.at_s, room, renderer.start.is_first
                 )
                 renderer.start = None
-                self.counts.append(self.turns.count)
+                self.counts.append(self.pacing.count)
         return self
 
     def gain(self):
@@ -169,10 +169,10 @@ def test_a_renderer_that_did_not_help_is_removed_and_tried_ever_more_seldom():
     ],
 )
 def test_the_scarcest_resource_decides_and_is_named(shortage, count, word):
-    turns = Turns(None)
-    turns.started(Mark(0, 0, 0), 0)
-    decision = turns.rendered(Mark(10, 2, 10), 10, replace(ROOMY, **shortage))
-    assert turns.count == count
+    pacing = Pacing(None)
+    pacing.started(Mark(0, 0, 0), 0)
+    decision = pacing.rendered(Mark(10, 2, 10), 10, replace(ROOMY, **shortage))
+    assert pacing.count == count
     assert f"{word} allowed" in decision.why
 
 
@@ -189,12 +189,12 @@ def test_the_scarcest_resource_decides_and_is_named(shortage, count, word):
 def test_spares_are_loaded_once_the_first_frame_is_on_the_card_and_go_as_it_proves_busy(
     per_card, shortage, loaded
 ):
-    turns, seen = Turns(per_card), []
-    turns.started(Mark(0, 0, 0), 0)
+    pacing, seen = Pacing(per_card), []
+    pacing.started(Mark(0, 0, 0), 0)
     for at_s, busy_s in (3, 0), (4, 1), (9, 6), (20, 17), (60, 17):
-        turns.watch_first(Mark(at_s, busy_s, at_s), replace(ROOMY, **shortage))
-        seen.append(turns.loaded)
-        assert turns.count == (per_card or 1)
+        pacing.watch_first(Mark(at_s, busy_s, at_s), replace(ROOMY, **shortage))
+        seen.append(pacing.loaded)
+        assert pacing.count == (per_card or 1)
     assert seen == loaded
 
 
@@ -205,18 +205,18 @@ def test_nothing_is_added_with_no_load_figure_or_for_a_render_on_the_cpu():
 
 def test_a_number_that_ran_out_of_memory_never_comes_back():
     card = Card(Scene(prepare_s=4, card_s=2.2)).render(12)
-    card.turns.limit(2)
+    card.pacing.limit(2)
     assert set(card.render(100).counts[12:]) == {2}
 
 
 def test_spacing_never_leaves_the_card_with_nothing_running():
-    turns = Turns(2)
-    turns.started(Mark(0, 0, 0), 0)
-    turns.rendered(Mark(100, 90, 100), 100, ROOMY)
-    turns.started(Mark(100, 90, 100), 0)
-    assert turns.wait_s(Start(100), []) == 0
-    assert turns.wait_s(Start(100), [Start(100)]) == 90
-    assert turns.wait_s(Start(500), [Start(100), Start(200)]) == math.inf
+    pacing = Pacing(2)
+    pacing.started(Mark(0, 0, 0), 0)
+    pacing.rendered(Mark(100, 90, 100), 100, ROOMY)
+    pacing.started(Mark(100, 90, 100), 0)
+    assert pacing.wait_s(Start(100), []) == 0
+    assert pacing.wait_s(Start(100), [Start(100)]) == 90
+    assert pacing.wait_s(Start(500), [Start(100), Start(200)]) == math.inf
 
 
 @pytest.mark.parametrize(
