@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from farmd.render.card.pacing import Growth, Mark, Pacing, Room, Start
+from farmd.render.card import lineup
+from farmd.render.card.growth import Growth
+from farmd.render.card.pacing import Mark, Pacing, Room, Start
 
 ROOMY = Room(
     vram_mib=6000,
@@ -35,13 +37,20 @@ class Scene:
         return self.load_s + self.first_extra_s + frames * (self.prepare_s + self.card_s)
 
 
-@dataclass
+@dataclass(eq=False)
 class Renderer:
-    ready_at: float
-    is_new: bool = True
+    load_s: float
+    is_warm: bool = True
+    is_leaving: bool = False
+    was_fed: bool = False
+    passed_over: int = 0
     start: Start | None = None
     prepare_s: float = 0
     card_s: float = 0
+
+    @property
+    def is_idle(self):
+        return self.load_s <= 0 and not self.start
 
 
 class Card:
@@ -57,15 +66,17 @@ class Card:
         scene = self.scene
         self.pacing.started(self.mark(), running)
         vary = [1 + self.dice.uniform(-scene.jitter, scene.jitter) for _ in range(2)]
-        renderer.prepare_s = scene.prepare_s * vary[0] + scene.first_extra_s * renderer.is_new
+        renderer.prepare_s = scene.prepare_s * vary[0] + scene.first_extra_s * (not renderer.was_fed)
         renderer.card_s = scene.card_s * vary[1]
-        renderer.start, renderer.is_new = Start(self.now, renderer.is_new), False
+        renderer.start, renderer.was_fed = Start(self.now, not renderer.was_fed), True
 
     def work(self, running):
         on_card = [renderer for renderer in running if renderer.prepare_s <= 0]
         self.now += STEP_S
         self.busy_s += STEP_S * bool(on_card)
         self.shared_s += STEP_S * (len(on_card) > 1)
+        for renderer in self.renderers:
+            renderer.load_s -= STEP_S
         for renderer in running:
             if renderer.prepare_s > 0:
                 renderer.prepare_s -= STEP_S
@@ -73,19 +84,18 @@ class Card:
                 renderer.card_s -= STEP_S * (self.scene.shared_speed / len(on_card) if on_card[1:] else 1)
 
     def render(self, frames):
-        left = frames
+        """The machine is a model, and every choice is the card worker's own."""
+        pacing, left = self.pacing, frames
         while (running := [r for r in self.renderers if r.start]) or left:
-            idle = [r for r in self.renderers if not r.start and r.ready_at <= self.now]
-            starts = [r.start for r in running]
-            due = [r for r in idle if self.pacing.wait_s(Start(self.now, r.is_new), starts) <= 0]
-            self.pacing.watch_first(self.mark(), replace(self.room, frames_left=left))
-            if len(self.renderers) < self.pacing.loaded:
-                self.renderers.append(Renderer(self.now + self.scene.load_s))
-            elif len(self.renderers) > self.pacing.loaded and idle:
-                self.renderers.remove(idle[-1])
-            elif left and due:
-                self.start(due[0], len(running))
-                left -= 1
+            pacing.watch_first(self.mark(), replace(self.room, frames_left=left))
+            waits, ending = lineup.next_up(pacing, self.renderers, self.now), []
+            if left and waits and waits[0][0] <= 0:
+                self.start(waits[0][1], len(running))
+                left, ending = left - 1, lineup.drop_needless(pacing, self.renderers)
+            for renderer in ending or lineup.surplus(self.renderers, pacing.loaded):
+                self.renderers.remove(renderer)
+            while lineup.has_room(pacing, self.renderers):
+                self.renderers.append(Renderer(self.scene.load_s))
             self.work(running)
             for renderer in (renderer for renderer in running if renderer.card_s <= 0):
                 room = replace(self.room, frames_left=left)

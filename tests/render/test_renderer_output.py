@@ -8,7 +8,8 @@ from farmd.profiles.catalog import select_profile
 from farmd.profiles.model import PLAIN_CUDA
 from farmd.render import channel
 from farmd.render.card.outbox import Outbox
-from farmd.render.card.renderer import Renderer, WatchedTry
+from farmd.render.card.renderer import Renderer
+from farmd.render.card.watched_try import WatchedTry
 from farmd.render.messages import Assignment
 
 

@@ -10,7 +10,8 @@ import psutil
 
 from farmd.host.memory import free_bytes
 from farmd.render.card.pacing import Mark, Room
-from farmd.render.card.renderer import Renderer, WatchedTry
+from farmd.render.card.renderer import Renderer
+from farmd.render.card.watched_try import WatchedTry
 from farmd.text import format_memory
 
 _MIB = 1 << 20

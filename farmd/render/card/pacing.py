@@ -1,8 +1,8 @@
 """Pacing: how many renderers share a card, and when each starts its next frame. Pure: time is an argument.
 
 A frame is first prepared on the CPU and then rendered on the card. Renderers that start together prepare
-together and then fight for the card, which is slower than one at a time. So starts are spaced by the time that
-the card needs for one frame: the next frame is then prepared just as the card comes free.
+together and then fight for the card, which is slower than one at a time. So starts are spaced by the time
+that the card needs for one frame: the next frame is then prepared just as the card comes free.
 """
 
 import math
@@ -256,26 +256,3 @@ class Pacing:
         if self.count > self._most:
             self._trial = None
             self._change(self._most)
-
-
-class Growth:
-    """Tells a renderer that leaks from one that has filled its caches."""
-
-    _LEAST_RECORDS = 3
-    _LEAST_MIB, _LEAST_SHARE = 256, 0.5
-
-    def __init__(self) -> None:
-        self._first_mib: float | None = None
-        self._most_mib = 0.0
-        self._records = 0
-
-    def keeps_growing(self, memory_mib: float, free_mib: float) -> bool:
-        """Call after each frame. True once it has grown by half, or would soon use up the RAM."""
-        if self._first_mib is None:
-            self._first_mib = self._most_mib = memory_mib
-        step_mib = memory_mib - self._most_mib
-        if step_mib <= 0:
-            return False
-        self._most_mib, self._records = memory_mib, self._records + 1
-        grown = memory_mib - self._first_mib > max(self._LEAST_MIB, self._LEAST_SHARE * self._first_mib)
-        return (grown and self._records >= self._LEAST_RECORDS) or 2 * step_mib > free_mib

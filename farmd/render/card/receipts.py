@@ -13,7 +13,7 @@ from farmd.connect.lease import Grant
 from farmd.connect.transport import Connection, Reply
 from farmd.protocol import lease_path
 from farmd.render.card.outbox import Outbox
-from farmd.render.card.renderer import WatchedTry
+from farmd.render.card.watched_try import WatchedTry
 from farmd.render.messages import Ended
 from farmd.render.rules.ranges import format_chunk
 from farmd.wrapper.reporter import receipt
