@@ -116,7 +116,8 @@ def test_a_run_gets_the_card_when_the_running_frames_end_and_the_shot_goes_on_af
     first = studio.started(2)
     look = f"import os, psutil; print(len(os.listdir('out')), any(map(psutil.pid_exists, {studio.pids()})))"
     run = studio.farm.spawn("run", "--gpus", "1", "--", *python(look), cwd=studio.folder)
-    until(lambda: "giving way" in studio.decisions(), "the request to give way")
+    until(lambda: studio.farm.leases("active")[0]["yield_requested"], "the request to give way")
+    studio.wait_for_readings()
     studio.touch("go")
     assert run.stdout.read().split() == ["2", "False"]
     status, said = ending(shot)
@@ -228,7 +229,7 @@ def test_a_frame_that_is_killed_while_an_added_renderer_loads_uses_no_retry(stud
     until(lambda: (studio.folder / "held").exists(), "a frame beside a load", 60)
     held = studio.events("frame")[-1]
     psutil.Process(held["pid"]).kill()  # the kernel picks the biggest process, which is the loaded one
-    until(lambda: "ended with status 137" in studio.decisions(), "the kill")
+    until(lambda: studio.farm.get("/history", outcome="stopped"), "the kill")
     studio.touch("go")
     status, said = ending(shot)
     assert status == 0, said

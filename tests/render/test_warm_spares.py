@@ -23,7 +23,8 @@ class Shot(WarmStudio):
         self.started(1)
 
     def wait_for_spares(self):
-        until(lambda: self.decisions().count("loaded in") == 3, "two spare renderers", 60)
+        until(lambda: len(self.events("load")) == 3, "two spare renderers", 60)
+        self.wait_for_readings()
         return [psutil.Process(event["pid"]) for event in self.events("load")[1:]]
 
     def finish(self):
@@ -43,7 +44,6 @@ class Shot(WarmStudio):
 def test_they_get_no_frame_before_the_first_ends(farm, tmp_path):
     shot = Shot(farm, tmp_path)
     shot.wait_for_spares()
-    shot.wait_for_readings()
     assert len(shot.events("frame")) == 1
     shot.finish_with_no_limit_set()
 
@@ -59,10 +59,9 @@ def test_a_program_of_the_users_own_gets_none_since_its_load_may_fill_the_card(f
 def test_their_death_sets_no_limit(farm, tmp_path):
     shot = Shot(farm, tmp_path)
     spares = shot.wait_for_spares()
-    shot.wait_for_readings()
     for spare in spares:
         spare.kill()
-    until(lambda: "ended with status" in shot.decisions(), "the deaths to be noticed")
+    until(lambda: not any(spare.is_running() for spare in spares), "the dead to be reaped")
     shot.wait_for_readings()
     shot.finish_with_no_limit_set()
 
@@ -94,8 +93,9 @@ def test_a_renderer_that_grows_after_they_were_declared_keeps_to_the_budget(new_
 
 def test_the_declared_ram_follows_the_renderer_after_they_have_gone(farm, tmp_path):
     shot = Shot(farm, tmp_path, "swell@1")
-    shot.wait_for_spares()[0].kill()
-    until(lambda: "ended with status" in shot.decisions(), "the death to be noticed")
+    spare = shot.wait_for_spares()[0]
+    spare.kill()
+    until(lambda: not spare.is_running(), "the dead to be reaped")
     shot.wait_for_readings()
     shot.touch("go-1")
     until(lambda: 0.35 < farm.leases("active")[0]["ram_gib"] < 0.78, "one grown renderer to be declared")
