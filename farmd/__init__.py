@@ -4,6 +4,8 @@ with farmd.lease() as lease:
     subprocess.run(["blender", "-b", "scene.blend", "-a"], env=os.environ | lease.env)
 """
 
+from farmd.version import __version__ as __version__
+
 TYPE_CHECKING = False  # as `typing` has it, without the import: every `farmd run` passes through here
 if TYPE_CHECKING:
     from farmd.protocol import FarmdError, TryAgainError, UnavailableError, UsageError
@@ -11,7 +13,6 @@ if TYPE_CHECKING:
     from farmd.sdk.leasing import Lease, lease
     from farmd.sdk.warm import frames
 
-__version__ = "1.2.0"
 __all__ = [
     "AsyncClient",
     "Client",

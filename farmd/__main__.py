@@ -3,9 +3,9 @@
 import os
 import sys
 
-from farmd import __version__
 from farmd.host.system import prepare_console
 from farmd.protocol import EXIT_USAGE, FarmdError
+from farmd.version import __version__
 
 # Each command's module in `farmd.cli`, its function, and its line in the help.
 COMMANDS = {

@@ -4,8 +4,7 @@ Ask at each use, and never at import: a process may move to a private copy of th
 """
 
 import os
-
-import farmd
+import sys
 
 TYPE_CHECKING = False  # every `farmd run` passes through here
 if TYPE_CHECKING:
@@ -15,7 +14,7 @@ ASSET_FOLDERS = ("deploy", "migrations", "web")  # these live at the top of the 
 
 
 def package_path(*parts: str) -> str:
-    return os.path.join(farmd.__path__[0], *parts)
+    return os.path.join(sys.modules["farmd"].__path__[0], *parts)
 
 
 def asset_folder(name: str) -> "Path":

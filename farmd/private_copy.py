@@ -9,16 +9,16 @@ import os
 import sys
 from collections.abc import Iterator
 
-import farmd
-from farmd.assets import ASSET_FOLDERS, asset_folder
+from farmd.assets import ASSET_FOLDERS, asset_folder, package_path
 from farmd.host.system import clear_if_unlocked, lock_shared, prepare_home, user_home
 from farmd.protocol import UsageError
+from farmd.version import __version__
 
 FOLDER = "copies"
 
 _BYTECODE = "__pycache__"
 
-_installed = os.path.abspath(farmd.__path__[0])
+_installed = os.path.abspath(package_path())
 _stamp: str | None = None  # of the installed files, when this process or its parent adopted them
 _copy: str | None = None
 
@@ -111,7 +111,7 @@ def _installed_files() -> dict[str, tuple[int, int]]:
 def _fingerprint(files: dict[str, tuple[int, int]]) -> str:
     import hashlib
 
-    facts = (farmd.__version__, _installed, sorted(files.items()))
+    facts = (__version__, _installed, sorted(files.items()))
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 

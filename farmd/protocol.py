@@ -1,6 +1,6 @@
 """The names, numbers and limits that the daemon and every client agree on."""
 
-from farmd import __version__
+from farmd.version import __version__
 
 RUNNER_MODULE = "farmd.shots.runner"  # installed units and scheduled tasks name it
 DEFAULT_HOST = "127.0.0.1"

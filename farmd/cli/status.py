@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 from rich.text import Text
 
-from farmd import __version__, replies
+from farmd import replies
 from farmd.cli.bookings import print_bookings
 from farmd.cli.hosts import show_hosts
 from farmd.cli.output import Cell, local_time, print_table
 from farmd.protocol import EXIT_UNAVAILABLE, MAX_PAGE, UnavailableError
 from farmd.sdk.client import Client
 from farmd.text import format_duration, printable
+from farmd.version import __version__
 from farmd.wrapper.reporter import say
 
 _UNFOLDED_WAITERS, _WAITERS_PER_USER = 10, 3

@@ -15,12 +15,12 @@ from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from farmd import __version__
 from farmd.core.model import RefusalError
 from farmd.daemon.routes import admin, bookings, history, holding, leases, shots, status
 from farmd.daemon.routes.parts import Daemon, disk_refusal
 from farmd.daemon.store import StoreError
 from farmd.protocol import MAX_BODY_BYTES, MAX_PREVIEW_BYTES, MAX_REPORT_BYTES
+from farmd.version import __version__
 
 _MEDIA_TYPE = "application/problem+json"
 _HEADERS = {

@@ -12,7 +12,6 @@ from types import FrameType
 
 import uvicorn
 
-from farmd import __version__
 from farmd.core.hardware import FaultKind
 from farmd.daemon import callers
 from farmd.daemon.admins import Admins, load_admin_token
@@ -37,6 +36,7 @@ from farmd.host import system
 from farmd.host.service import raise_descriptor_limit
 from farmd.host.system import pid_scope
 from farmd.protocol import UnavailableError
+from farmd.version import __version__
 
 log = logging.getLogger("farmd")
 

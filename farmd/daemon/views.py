@@ -7,7 +7,7 @@ from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
-from farmd import __version__, replies
+from farmd import replies
 from farmd.core import bookings, fitting, turns, usage
 from farmd.core.eligibility import is_lent, pin_of, staleness, standing
 from farmd.core.hardware import Gpu
@@ -16,6 +16,7 @@ from farmd.core.model import Booking, Card, Lease, LeaseState, Moment, Pool
 from farmd.core.queueing import Wait, WaitCode, explain
 from farmd.core.warnings import coded_warnings
 from farmd.daemon.allocator import Allocator, week_minute_at
+from farmd.version import __version__
 
 _SHOWN_WAITERS = 100
 

@@ -7,7 +7,7 @@ import platform
 from dataclasses import asdict, dataclass, field
 from itertools import combinations
 
-from farmd import __version__, config
+from farmd import config
 from farmd.connect.address import Address, daemon_address
 from farmd.core.hardware import UNIDENTIFIED, DriverFault, FaultKind, Gpu, Snapshot
 from farmd.core.model import CardState, PinMode
@@ -37,6 +37,7 @@ from farmd.profiles.catalog import profile_names, select_profile
 from farmd.protocol import UnavailableError, UsageError
 from farmd.replies import GpuReply
 from farmd.text import printable
+from farmd.version import __version__
 from farmd.wrapper.cuda_probe import CudaError, probe_cuda
 
 _CUDA_FIX = "see what `nvidia-smi` says; reboot after a driver update; a container needs `--gpus all`"

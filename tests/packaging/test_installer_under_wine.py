@@ -47,8 +47,8 @@ def installers(tmp_path_factory):
     assert not list(files.rglob("bcryptprimitives.dll"))
 
     package = files / build.PACKAGES / "farmd"
-    (package / "__init__.py").write_text(
-        (package / "__init__.py").read_text().replace(farmd.__version__, NEXT_VERSION)
+    (package / "version.py").write_text(
+        (package / "version.py").read_text().replace(farmd.__version__, NEXT_VERSION)
     )
     (package / "py.typed").unlink()
     build.compile_modules(package)
