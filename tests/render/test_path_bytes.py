@@ -30,7 +30,7 @@ def test_pictures_previews_logs_and_the_movie(farm, tmp_path, locale, name):
     folder = tmp_path / os.fsdecode(name)
     folder.mkdir()
     env = {"LOCPATH": str(tmp_path), "LC_ALL": locale, "PYTHONUTF8": "0", "TMPDIR": str(folder)}
-    options = ["--output=#.png", "--frames=1-2", "--retries=0", "--logs=logs", "--movie=m.mp4"]
+    options = ["--renderer=blender", "--frames=1-2", "--retries=0", "--logs=logs", "--movie=m.mp4"]
     result = farm.command("render", *options, "--", *python(SAVE, "{frame}"), cwd=folder, env=env, text=False)
     assert result.returncode == 0, result.stderr
     assert sorted(os.listdir(folder)) == ["1.png", "2.png", "logs", "m.mp4"]
