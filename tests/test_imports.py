@@ -41,7 +41,6 @@ def circle_in(imports):
 
 def test_no_files_import_each_other_in_a_circle():
     imports = imports_in(REPOSITORY / "farmd")
-    imports = {k: v for k, v in imports.items() if not k.startswith(("farmd.render.", "farmd.shots."))}
     assert not (circle := circle_in(imports)), " imports ".join(circle)
 
 

@@ -2,14 +2,18 @@
 
 import argparse
 import re
+import time
 from typing import Any
 
+from farmd import private_copy
 from farmd.cli.options import add_run_options, for_argparse, parse_with_command, task_from, whole_number
 from farmd.connect.autostart import reach_daemon
 from farmd.protocol import MAX_FRAMES, UsageError
-from farmd.render.parent.display import Display
-from farmd.render.parent.engine import Engine
-from farmd.render.parent.reports import Reports
+from farmd.render.context import Context
+from farmd.render.display import Display
+from farmd.render.journal import Journal
+from farmd.render.loop import ShotLoop
+from farmd.render.rules.entries import first_entries
 from farmd.render.rules.ranges import parse_frames
 from farmd.render.scene.planning import Options, describe, make_shot, within_inherited_cards
 from farmd.render.scene.warm_plan import MOST_PER_CARD
@@ -155,18 +159,18 @@ def print_plan(shot: Shot) -> None:
 
 
 def main(argv: list[str]) -> int:
+    private_copy.adopt()
     shot, chosen = parse_shot(argv)
     if chosen["dry_run"]:
         print_plan(shot)
         return 0
     quiet = bool(chosen["quiet"])
     shot = within_inherited_cards(shot, reach_daemon(Reporter(quiet).note))
-    display, reports = Display(quiet), Reports(shot.url)
-    engine = Engine([display, reports])
-    engine.add(shot)
+    display = Display(quiet)
+    journal = Journal(shot.heading, shot.new_state(), first_entries(shot.spec, time.time()))
+    loop = ShotLoop(Context(shot, journal, display), runner=shot.spec.id)
     try:
-        engine.run()
+        loop.run(lambda: display.show(loop), lambda: loop.summary.is_ended)
     finally:
         display.close()
-        reports.close()
-    return display.status.exit_status or 0
+    return loop.summary.exit_status or 0

@@ -15,22 +15,25 @@ from farmd.connect.lease import refusal
 from farmd.connect.preview import preview
 from farmd.connect.transport import Connection
 from farmd.protocol import MAX_PRIORITY, FarmdError, TryAgainError, UnavailableError, UsageError
+from farmd.render.rules.entries import Action, Request
 from farmd.render.rules.ranges import name_frames, parse_frames
-from farmd.shots import entry as commands
+from farmd.render.rules.spec import Spec
+from farmd.shots import specs
 from farmd.shots.database import damaged_files
 from farmd.shots.entry import Entry, find, with_finish_times
-from farmd.shots.folder import queue_folder
+from farmd.shots.folder import has_runner, queue_folder, write_failure
 from farmd.shots.launch import ensure_runner
 from farmd.shots.store import Store
+from farmd.states import ShotState
 from farmd.text import printable
+from farmd.waiting import wait_until
 from farmd.wrapper.reporter import say
 
 if TYPE_CHECKING:
-    from farmd.render.parent.events import FrameReport
-    from farmd.render.shot import Shot
+    from farmd.cli.shot_details import Details
 
-_LOOK_EVERY_S = 0.1
-_OBEY_S, _STOP_S, _TELL_DAEMON_S = 20, 60, 3
+_LOOK_EVERY_S, _LOOK_AT_DISK_S = 0.1, 2
+_TAKING_S, _STOP_S, _TELL_DAEMON_S = 20, 60, 3
 _SHOT_HELP = "a shot's id, the start of its id, or its name"
 
 
@@ -43,37 +46,38 @@ def warn_of_damage(store: Store) -> None:
         )
 
 
-def _shot(store: Store, entry: Entry) -> "Shot":
-    # Imported here, so that the plain listing loads none of the rendering code.
-    from farmd.shots import specs
-
+def _spec(store: Store, entry: Entry) -> Spec:
     try:
         return specs.unpack(store.spec(entry.id))
     except specs.UnreadableError as error:
         raise UnavailableError(f"{entry.title}: {error}") from None
 
 
-def _shot_and_frames(store: Store, entry: Entry) -> "tuple[Shot, dict[int, FrameReport]]":
-    from farmd.render.parent.record import read_frames
+def _details(store: Store, entry: Entry) -> "Details":
+    from farmd.cli.shot_details import Details  # the plain listing loads none of the rendering code
 
-    shot = _shot(store, entry)
-    return shot, read_frames(shot)
+    return Details(store.folder, entry, _spec(store, entry))
 
 
 def _until(store: Store, entry: Entry, condition: Callable[[Entry], bool], limit_s: float) -> Entry:
     """The shot as it stands once the condition holds, or else at the limit."""
-    deadline = time.monotonic() + limit_s
-    while not condition(entry) and time.monotonic() < deadline:
+
+    def holds() -> bool:
+        nonlocal entry
         ensure_runner(store)
-        time.sleep(_LOOK_EVERY_S)
-        entry = store.get(entry.id)
+        return condition(entry := store.get(entry.id))
+
+    wait_until(holds, limit_s, _LOOK_EVERY_S)
     return entry
 
 
-def _order(store: Store, entry: Entry, command: Callable[[Entry], Entry]) -> Entry:
-    """The order is stored first, so it holds even if the runner is slow to act on it."""
-    changed = store.change(entry.id, command)
-    return _until(store, changed, lambda now: now.ended or now.obeyed >= changed.revision, _OBEY_S)
+def _ask(store: Store, entry: Entry, action: Action, frames: str | None = None, priority: int = 0) -> Entry:
+    """The shot once it has taken the request. Raises TryAgainError if it has not, though it will later."""
+    asked = store.ask(entry.id, Request(action, time.time(), frames=frames, priority=priority))
+    entry = _until(store, asked, lambda now: now.summary.request_taken >= asked.last_request, _TAKING_S)
+    if entry.summary.request_taken < asked.last_request and action != Action.CANCEL:
+        raise TryAgainError(f"{entry.title} has not answered yet; the request is stored, and still holds")
+    return entry
 
 
 def _tell(entry: Entry, text: str) -> None:
@@ -81,107 +85,117 @@ def _tell(entry: Entry, text: str) -> None:
 
 
 def _show(store: Store, entry: Entry, options: argparse.Namespace) -> None:
-    shot, frames = _shot_and_frames(store, entry)
-    if options.json:
-        print(json.dumps(shot_views.details(entry, shot, frames), indent=2))
-    else:
-        print("\n".join(map(printable, shot_views.describe(entry, shot, frames))))
+    details = _details(store, entry)
+    print(
+        json.dumps(details.as_json(), indent=2)
+        if options.json
+        else "\n".join(map(printable, details.lines()))
+    )
 
 
 def _pause(store: Store, entry: Entry, _: argparse.Namespace) -> None:
-    entry = _order(store, entry, commands.paused)
-    running = "; its running frames finish first" if entry.frames_rendering else ""
-    _tell(entry, "has just ended" if entry.ended else f"is paused{running}")
+    summary = _ask(store, entry, Action.PAUSE).summary
+    if not summary.pause_asked or not summary.frames_left:
+        _tell(entry, "has just ended" if summary.is_ended else "is ending, so there is nothing to pause")
+    else:
+        _tell(entry, "is pausing; its running frames finish first" if summary.is_pausing else "is paused")
 
 
 def _require_record(store: Store, entry: Entry) -> None:
     """Without it, a shot that is taken up again would render every frame, over its finished pictures."""
-    if entry.ended and entry.frames_done:
-        shot, frames = _shot_and_frames(store, entry)
-        if not frames:
-            raise UsageError(
-                f"{entry.title} has lost its record in {shot.logs}; "
-                "submit it again, with --frames for the frames that you want or with --skip-existing"
-            )
+    if entry.is_over and entry.summary.frames_done and not (details := _details(store, entry)).state.verdicts:
+        raise UsageError(
+            f"{entry.title} has lost its record in {details.shot.spec.logs}; "
+            "submit it again, with --frames for the frames that you want or with --skip-existing"
+        )
 
 
 def _resume(store: Store, entry: Entry, _: argparse.Namespace) -> None:
     _require_record(store, entry)
-    entry = _order(store, entry, commands.resumed)
-    _tell(entry, f"failed again: {entry.reason}" if entry.state == "failed" else "goes on")
+    summary = _ask(store, entry, Action.RESUME).summary
+    _tell(entry, f"failed again: {summary.reason}" if summary.state == ShotState.FAILED else "goes on")
 
 
 def _stopped(store: Store, entry: Entry) -> Entry:
-    return _until(store, store.change(entry.id, commands.cancelled), lambda now: now.ended, _STOP_S)
+    return _until(store, _ask(store, entry, Action.CANCEL), lambda now: now.is_over, _STOP_S)
 
 
 def _cancel(store: Store, entry: Entry, _: argparse.Namespace) -> None:
-    entry = _stopped(store, entry)
-    state = (
-        "is being cancelled" if not entry.ended else "is cancelled" if entry.state == "cancelled" else None
-    )
-    _tell(entry, f"{state or 'ended first'}, with {shot_views.progress(entry)} done; its pictures stay")
+    summary = _stopped(store, entry).summary
+    state = "is cancelled" if summary.state == ShotState.CANCELLED else "ended first"
+    state = state if summary.is_ended else "is being cancelled"
+    _tell(entry, f"{state}, with {shot_views.progress(summary)} done; its pictures stay")
 
 
 def _priority(store: Store, entry: Entry, options: argparse.Namespace) -> None:
     # An admin may have set a limit, and a request beyond it would fail the shot.
     request = {"priority": options.priority}
-    connection = Connection(daemon_address(_shot(store, entry).url))
+    connection = Connection(daemon_address(_spec(store, entry).url))
     with contextlib.suppress(OSError), contextlib.closing(connection):
         if (reply := preview(connection, request)).status == 403:
             raise refusal(request, reply.status, reply.body)
-    _order(store, entry, lambda now: commands.with_priority(now, options.priority))
+    _ask(store, entry, Action.PRIORITY, priority=options.priority)
     _tell(entry, f"has priority {options.priority}")
 
 
 def _redo(store: Store, entry: Entry, options: argparse.Namespace) -> None:
-    frames = ",".join([*options.range, *options.frames]) or None
+    frames, summary = ",".join([*options.range, *options.frames]) or None, entry.summary
     if frames:
-        shot, chosen = _shot(store, entry), parse_frames(frames)
-        if strangers := set(chosen) - set(parse_frames(shot.frames)):
-            raise UsageError(f"{entry.title} has no {name_frames([*strangers])}; it has {shot.frames}")
+        whole, chosen = _spec(store, entry).frames, parse_frames(frames)
+        if outside := set(chosen) - set(parse_frames(whole)):
+            raise UsageError(f"{entry.title} has no {name_frames([*outside])}; it has {whole}")
         what = name_frames(chosen)
-    elif entry.frames_failed or entry.state in ("failed", "cancelled"):
+    elif summary.frames_failed or summary.state in (ShotState.FAILED, ShotState.CANCELLED):
         what = "what failed"
     else:
         _tell(entry, "has no failed frames; to render others again, name them, as in 12-20")
         return
     _require_record(store, entry)
-    also = ", and the frames that it never got to" if entry.ended and entry.frames_left else ""
-    entry = _order(store, entry, lambda now: commands.redone(now, frames))
-    _tell(entry, f"renders {what} again{also}{' once it is resumed' if entry.state == 'paused' else ''}")
+    also = ", and the frames that it never got to" if summary.is_ended and summary.frames_left else ""
+    is_paused = _ask(store, entry, Action.REDO, frames).summary.pause_asked
+    _tell(entry, f"renders {what} again{also}{' once it is resumed' * is_paused}")
 
 
 def _remove(store: Store, entry: Entry, _: argparse.Namespace) -> None:
-    if entry.state == "rendering" or entry.frames_rendering:
+    if entry.summary.state == ShotState.RENDERING:
         raise UsageError(f"{entry.title} is rendering; stop it first with `farmd shots cancel {entry.id}`")
-    if not entry.ended:
+    if not entry.is_over:
         entry = _stopped(store, entry)
     _until(store, entry, lambda now: now.closed, _TELL_DAEMON_S)  # or it would return to the dashboard
-    shot = None
+    spec = None
     with contextlib.suppress(UnavailableError):  # a shot that cannot be read can still be removed
-        shot = _shot(store, entry)
+        spec = _spec(store, entry)
     if not store.remove(entry.id):
         raise TryAgainError(f"{entry.title} has not stopped yet; try again")
-    if shot:
-        with contextlib.suppress(OSError), contextlib.closing(Connection(daemon_address(shot.url))) as daemon:
+    if spec:
+        with contextlib.suppress(OSError), contextlib.closing(Connection(daemon_address(spec.url))) as daemon:
             daemon.call("DELETE", f"/shots/{entry.id}")
     _tell(entry, "is removed; its pictures and logs stay")
 
 
+def _why_it_rests(store: Store, entry: Entry) -> str | None:
+    if cause := write_failure(store.folder):
+        return f"cannot be followed, since nothing can be saved in {store.folder} ({cause})"
+    reason = f": {entry.summary.reason}" if entry.summary.reason else ""
+    return f"is paused{reason}" if entry.summary.state == ShotState.PAUSED else None
+
+
 def _wait(store: Store, entry: Entry, _: argparse.Namespace) -> int:
-    if entry.state == "paused":
-        say(f"{entry.title} is paused{f': {entry.reason}' if entry.reason else ''}; waiting")
-    entry = _until(store, entry, lambda now: now.ended, float("inf"))
+    told = None
+    while not entry.is_over:
+        if (why := _why_it_rests(store, entry)) and why != told:
+            say(f"{entry.title} {why}; waiting")
+        told, entry = why, _until(store, entry, lambda now: now.is_over, _LOOK_AT_DISK_S)
     _until(store, entry, lambda now: now.closed, _TELL_DAEMON_S)
-    reason = f" ({entry.reason})" if entry.reason else ""
-    say(f"{entry.title}: {entry.state}{reason}; frames done: {shot_views.progress(entry)}")
+    summary = entry.summary
+    reason = f" ({summary.reason})" if summary.reason else ""
+    say(f"{entry.title}: {summary.state}{reason}; frames done: {shot_views.progress(summary)}")
     with contextlib.suppress(FarmdError):
-        for line in shot_views.problems(entry, *_shot_and_frames(store, entry)):
+        for line in _details(store, entry).problems():
             say(line)
-    if entry.movie:
-        say(f"movie: {entry.movie}")
-    return entry.exit_status or 0
+    if summary.movie:
+        say(f"movie: {summary.movie}")
+    return summary.exit_status or 0
 
 
 _VERBS: dict[str, tuple[Callable[[Store, Entry, argparse.Namespace], int | None], str]] = {
@@ -226,18 +240,15 @@ def _wake(store: Store) -> list[Entry]:
     """The queue as it stands, after starting a runner if it needs one."""
     entries = store.entries()
     warn_of_damage(store)
+    had_runner = bool(entries) and has_runner(store.folder)
     try:
-        if not ensure_runner(store):
-            return with_finish_times(entries, time.time())
-        if any(not each.ended for each in entries):
+        if ensure_runner(store) and not all(each.is_over for each in entries):
             say("your queue had stopped, and goes on now")
     except UnavailableError as error:
         say(f"warning: {error}")
-    # What the dead runner last wrote is no longer true.
-    stopped = (each._replace(finish_at=None, frames_rendering=0) for each in entries)
-    return commands.in_turn(
-        each._replace(state="queued") if each.state == "rendering" else each for each in stopped
-    )
+    if not had_runner:
+        entries = [each._replace(summary=each.summary.without_process()) for each in entries]
+    return with_finish_times(entries, time.time())
 
 
 def main(argv: list[str]) -> int:

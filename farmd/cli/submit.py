@@ -15,8 +15,10 @@ from farmd.connect.preview import preview
 from farmd.connect.transport import Connection
 from farmd.host import user_service
 from farmd.protocol import NO_DRIVER, UnavailableError, UsageError
-from farmd.render.rules.ranges import count_frames, parse_frames
-from farmd.render.scene.command import FrameCommand
+from farmd.render.rules.entries import first_entries
+from farmd.render.rules.ranges import count_frames
+from farmd.render.rules.state import State
+from farmd.render.rules.summary import summarize
 from farmd.render.scene.planning import within_inherited_cards
 from farmd.render.shot import Shot
 from farmd.shots import specs
@@ -38,11 +40,11 @@ exit status:
 def _check_cards(shot: Shot, connection: Connection, warn: Callable[[str], None]) -> None:
     """Refuse now what the daemon would refuse in the night."""
     with contextlib.closing(connection):
-        request = shot.prepared.request(connection)
+        request = shot.launch.prepared.request(connection)
         try:
             reply = preview(connection, request)
         except OSError:
-            warn(f"no daemon answers at {shot.url}; the shot waits for one")
+            warn(f"no daemon answers at {shot.spec.url}; the shot waits for one")
             return
     if reply.status != 200:
         error = refusal(request, reply.status, reply.body)
@@ -53,20 +55,20 @@ def _check_cards(shot: Shot, connection: Connection, warn: Callable[[str], None]
 
 def _check_logs(shot: Shot) -> None:
     try:
-        os.makedirs(shot.logs, exist_ok=True)
-        tempfile.TemporaryFile(dir=shot.logs).close()
+        os.makedirs(shot.spec.logs, exist_ok=True)
+        tempfile.TemporaryFile(dir=shot.spec.logs).close()
     except OSError as error:
         raise UsageError(
-            f"cannot keep logs in {shot.logs} ({error.strerror}); name a folder with --logs"
+            f"cannot keep logs in {shot.spec.logs} ({error.strerror}); name a folder with --logs"
         ) from None
 
 
 def _checked(shot: Shot, reporter: Reporter) -> Shot:
-    if missing := FrameCommand(shot.prepared.profile, shot.argv).missing_scene(shot.folder):
+    if missing := shot.launch.command.missing_scene(shot.spec.folder):
         raise UsageError(f"there is no file {missing}; give the scene's path from this folder")
     connection = reach_daemon(reporter.note)
     shot = within_inherited_cards(shot, connection)
-    if shot.outer_cards or (shot.prepared.task.want.within and is_farm_task(shot.prepared.env)):
+    if shot.outer_cards or (shot.spec.cards.within and is_farm_task(shot.spec.env)):
         raise UsageError(
             "this runs inside a task that has its cards only until it ends, and a submitted shot would "
             "outlast it; use `farmd render` here"
@@ -74,7 +76,17 @@ def _checked(shot: Shot, reporter: Reporter) -> Shot:
     _check_cards(shot, connection, reporter.warn)
     _check_logs(shot)
     os.umask(umask := os.umask(0o077))  # it can only be read by setting it
-    return shot._replace(stored=True, umask=umask)
+    return Shot(shot.spec._replace(umask=umask), is_submitted=True)
+
+
+def _refuse_another_daemon(store: Store, url: str) -> None:
+    with contextlib.suppress(specs.UnreadableError):
+        for other in map(specs.unpack, store.unfinished_with(['"url"'], 1)):
+            if other.url != url:
+                raise UsageError(
+                    f"your unfinished shots use the daemon at {other.url}, and a queue has one daemon; "
+                    "set FARMD_URL to that, or wait for them"
+                )
 
 
 def main(argv: list[str]) -> int:
@@ -84,17 +96,21 @@ def main(argv: list[str]) -> int:
         return 0
     reporter = Reporter(bool(chosen["quiet"]))
     shot, store = _checked(shot, reporter), Store(queue_folder())
-    total = len(parse_frames(shot.frames))
-    entry = Entry(shot.id, as_label(shot.name), shot.hash, time.time(), total, priority=shot.priority)
+    spec, total = shot.spec, len(shot.frames)
+    summary = summarize(State(total, entries=first_entries(spec, now := time.time())), now)
+    entry = Entry(spec.id, as_label(spec.name), shot.hash, now, summary)
     prepare(store.folder)
+    _refuse_another_daemon(store, spec.url)
     for warning in overlaps(store, shot):
         reporter.warn(warning)
-    earlier = store.add(entry, specs.pack(shot))
-    print(shot.id, flush=True)
+    earlier = store.add(entry, specs.pack(spec))
+    print(spec.id, flush=True)
     warn_of_damage(store)
     if twin := next((each for each in earlier if each.hash == shot.hash), None):
         reporter.warn(f"{twin.title} has the same command and frames; this one renders them again after it")
-    ahead = sum(each.priority >= entry.priority and each.state != "paused" for each in earlier)
+    ahead = sum(
+        each.summary.priority >= summary.priority and not each.summary.pause_asked for each in earlier
+    )
     behind = f", behind {ahead} other shot{'s' * (ahead > 1)}" if ahead else ""
     reporter.note(f"queued {entry.name}: {count_frames(total)}{behind}; `farmd shots` shows its progress")
     if not earlier and not user_service.is_installed():

@@ -4,54 +4,20 @@ import contextlib
 import os
 import subprocess
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
-from typing import IO, Generic, TypeVar
+from typing import IO
 
 from farmd.render import channel
-from farmd.render.pictures.files import Fault, Stamp
-from farmd.render.pictures.inspection import FileCheck, Request, examine_undecoded
-
-Key = TypeVar("Key")
+from farmd.render.pictures.inspection import Request, examine_undecoded
+from farmd.render.rules.checks import Fault, FileCheck, FrameCheck, Stamp
 
 _READERS = 2  # so that one slow file does not hold up the others
 _LIMIT_S = 300
 # A network share may list a new file, or show its whole length, only after a while.
 _LOOK_AGAIN_AFTER_S = (0.25, 0.75, 2.0)
-_FAULT_WORDS = {
-    Fault.MISSING: "was not written",
-    Fault.EMPTY: "is empty",
-    Fault.STALE: "is left from an earlier render",
-    Fault.DAMAGED: "is cut short or unreadable",
-    Fault.CLOSED: "cannot be opened; check its permissions, and that no program has locked it",
-}
-
-
-@dataclass(frozen=True)
-class Verdict:
-    files: tuple[FileCheck, ...]
-
-    @property
-    def failure(self) -> str | None:
-        for file in self.files:
-            if file.fault:
-                return f"{file.path} {_FAULT_WORDS[file.fault]}" + (
-                    f" ({file.detail})" if file.detail else ""
-                )
-        return None
-
-    @property
-    def warnings(self) -> list[str]:
-        return [warning for file in self.files for warning in file.warnings]
-
-    @property
-    def unchecked(self) -> str | None:
-        return next((f"{file.path}: {file.unchecked}" for file in self.files if file.unchecked), None)
-
-    @property
-    def preview(self) -> bytes | None:
-        return next((file.preview for file in self.files if file.preview), None)
 
 
 class _Reader:
@@ -107,50 +73,49 @@ class _Reader:
 
 
 @dataclass(frozen=True)
-class _Check(Generic[Key]):
-    key: Key
+class _Check:
+    answer: Future[FrameCheck]
     requests: list[Request]
     passed: dict[str, FileCheck]  # at an earlier look
     pauses_s: Sequence[float]
 
 
-class Checker(Generic[Key]):
-    """Calls `put(key, verdict)` from a thread of its own, once for each `check`."""
+class Checker:
+    """Any thread may call it."""
 
-    def __init__(
-        self,
-        put: Callable[[Key, Verdict], object],
-        limit_s: float = _LIMIT_S,
-        look_again_after_s: Sequence[float] = _LOOK_AGAIN_AFTER_S,
-    ) -> None:
-        self._put, self._pauses_s = put, look_again_after_s
-        self._queue: SimpleQueue[_Check[Key] | None] = SimpleQueue()
+    def __init__(self, limit_s: float = _LIMIT_S) -> None:
+        self._queue: SimpleQueue[_Check | None] = SimpleQueue()
         self._readers = [_Reader(limit_s) for _ in range(_READERS)]
-        self._started = self._closed = False
+        self._unstarted = list(self._readers)
+        self._closed = False
 
     def start(self) -> None:
-        """Load the readers during the first frame, so that a later reinstall of farmd cannot break them."""
-        if not self._started:
-            self._started = True
-            for reader in self._readers:
-                threading.Thread(target=self._work, args=(reader,), daemon=True).start()
+        """Load the readers during the first frame, so that its check need not wait for them."""
+        with contextlib.suppress(IndexError):
+            while True:
+                threading.Thread(target=self._work, args=(self._unstarted.pop(),), daemon=True).start()
 
     def check(
         self,
-        key: Key,
         paths: Sequence[str],
         started_at: float | None,
         before: Mapping[str, Stamp | None] | None = None,
         preview: bool = True,
-    ) -> None:
+        is_patient: bool = True,
+    ) -> Future[FrameCheck]:
         """The first path is the frame's main picture. With no `started_at`, a file of any age will do."""
         self.start()
-        earlier = {os.path.abspath(path): stamp for path, stamp in (before or {}).items()}
+        paths = list(dict.fromkeys(map(os.path.abspath, paths)))
+        earlier = {path: before[path] for path in paths if before and path in before}
         requests = [
             Request(path, started_at, earlier, is_main=at == 0, wants_preview=preview)
-            for at, path in enumerate(dict.fromkeys(map(os.path.abspath, paths)))
+            for at, path in enumerate(paths)
         ]
-        self._queue.put(_Check(key, requests, {}, () if started_at is None else self._pauses_s))
+        check = _Check(
+            Future(), requests, {}, _LOOK_AGAIN_AFTER_S if is_patient and started_at is not None else ()
+        )
+        self._queue.put(check)
+        return check.answer
 
     def _work(self, reader: _Reader) -> None:
         with contextlib.closing(reader):
@@ -174,10 +139,10 @@ class Checker(Generic[Key]):
                 timer.daemon = True
                 timer.start()
             elif not self._closed:
-                self._put(check.key, Verdict(tuple(files)))
+                check.answer.set_result(FrameCheck(tuple(files)))
 
     def close(self) -> None:
-        """Checks that are under way get no verdict."""
+        """Checks that are under way get no answer."""
         self._closed = True
         for reader in self._readers:
             self._queue.put(None)

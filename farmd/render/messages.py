@@ -16,9 +16,9 @@ class WarmCommand:
     env: Mapping[str, str] = field(default_factory=dict)  # added to the job's
 
 
-def keeps_lease(warm: WarmCommand | None, per_card: int | None) -> bool:
+def keeps_lease(is_warm: bool, per_card: int | None) -> bool:
     """A lone cold renderer has nothing loaded to keep, so each of its items gets a lease of its own."""
-    return warm is not None or per_card != 1
+    return is_warm or per_card != 1
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Order:
 
     @property
     def keeps_lease(self) -> bool:
-        return keeps_lease(self.warm, self.per_card)
+        return keeps_lease(bool(self.warm), self.per_card)
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Ready:
 
 @dataclass(frozen=True)
 class Started:
-    piece: int
+    number: int
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Launched:
 
 @dataclass(frozen=True)
 class Advanced:
-    piece: int
+    number: int
     frame: int | None
     percent: float | None
     files: Sequence[LoggedFile] = ()  # those that the log has named since this try's last `Advanced`
@@ -98,14 +98,14 @@ class Advanced:
 
 @dataclass(frozen=True)
 class Notice:
-    piece: int | None
+    number: int | None
     text: str
     warning: bool
 
 
 @dataclass(frozen=True)
 class Ended:
-    piece: int
+    number: int
     outcome: Outcome
     files: list[LoggedFile]
     started_at: float
@@ -135,11 +135,4 @@ class Released:
     reusable: bool = False  # the worker takes another order
 
 
-@dataclass(frozen=True)
-class Gone:
-    """The worker's process, and all that it started, has ended."""
-
-    status: int
-
-
-Event = Waiting | Granted | Ready | Started | Launched | Advanced | Notice | Ended | Load | Released | Gone
+Event = Waiting | Granted | Ready | Started | Launched | Advanced | Notice | Ended | Load | Released

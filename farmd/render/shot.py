@@ -1,19 +1,17 @@
-"""A shot: all that rendering it takes, as one value that can be stored."""
+"""A spec on this machine: where its files are, and how its renderer is started."""
 
 import hashlib
 import json
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, is_dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
 
-from farmd.render.messages import WarmCommand
-from farmd.render.rules.placeholders import OutputName, filled
-from farmd.wrapper.task import PreparedTask
-
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
+from farmd.render.records import heading_line
+from farmd.render.rules.placeholders import filled
+from farmd.render.rules.ranges import parse_frames
+from farmd.render.rules.spec import Spec
+from farmd.render.rules.state import State
+from farmd.render.scene.launch import Launch, launch_for
 
 
 def command_hash(folder: str, argv: Sequence[str], frames: Iterable[int]) -> str:
@@ -21,93 +19,56 @@ def command_hash(folder: str, argv: Sequence[str], frames: Iterable[int]) -> str
     return hashlib.sha256(json.dumps([folder, list(argv), sorted(frames)]).encode()).hexdigest()
 
 
-class Shot(NamedTuple):
-    id: str
-    name: str
-    folder: str  # where the command runs
-    frames: str  # a range, in the order in which they start
-    logs: str
-    prepared: PreparedTask  # the command as typed, its options and variables, the settings and the profile
-    url: str  # the daemon's
-    hash: str  # of the folder, the command and the frames: it names the record
-    chunk: int = 1
-    retries: int = 1
-    outputs: tuple[str, ...] | None = None  # --output; empty for `none`
-    scene_outputs: tuple[OutputName, ...] = ()  # as the scene itself gave them
-    scenes: tuple[str, ...] = ()  # the scene files that were there when the shot was made
-    skip_existing: bool = False
-    resume: bool = False
-    fresh: bool = False
-    cold_argv: tuple[str, ...] = ()  # the command, with what --keep-data adds
-    warm: WarmCommand | None = None
-    per_card: int | None = 1  # None: as many as help
-    outer_cards: tuple[str, ...] = ()  # the UUIDs of an enclosing lease's cards
-    fps: float | None = None
-    movie: str | None = None
-    on_done: str | None = None
-    stored: bool = False  # it is in a user's queue, and always goes on from its own record
-    umask: int = -1  # as at its submission, since a runner has its own; -1 keeps this process's
+class Shot:
+    def __init__(self, spec: Spec, is_submitted: bool = False, outer_cards: tuple[str, ...] = ()) -> None:
+        """`outer_cards` are the UUIDs of an enclosing lease's cards."""
+        self.spec, self.is_submitted, self.outer_cards = spec, is_submitted, outer_cards
+        self.frames = parse_frames(spec.frames)
+        self.hash = command_hash(spec.folder, spec.argv, self.frames)
+        self.any_range_hash = command_hash(spec.folder, spec.argv, ())
+
+    @cached_property
+    def launch(self) -> Launch:
+        """The first use reads the profile, so later changes to it do nothing. Raises FarmdError."""
+        return launch_for(self.spec, self.frames)
+
+    def new_state(self) -> State:
+        return State(len(self.frames), bool(self.spec.movie))
 
     @property
-    def argv(self) -> Sequence[str]:
-        return self.prepared.task.argv
+    def heading(self) -> bytes:
+        return heading_line(self.hash, self.any_range_hash)
 
     @property
-    def priority(self) -> int:
-        return self.prepared.task.want.priority or 0
+    def record_stem(self) -> str:
+        return os.path.join(self.spec.logs, f"record-{self.hash[:12]}")
+
+    @property
+    def record_path(self) -> str:
+        """Beside the logs, where a later run of the same command looks for it."""
+        return (
+            f"{self.record_stem}-{self.spec.id}.jsonl" if self.is_submitted else f"{self.record_stem}.jsonl"
+        )
 
     def absolute(self, path: str) -> str:
-        return os.path.abspath(os.path.join(self.folder, path))
+        return os.path.abspath(os.path.join(self.spec.folder, path))
 
     def shown(self, path: str) -> str:
         """Short, for somebody whose terminal is in the shot's folder."""
-        return path if self.stored else path.removeprefix(os.path.join(self.folder, ""))
+        return path if self.is_submitted else path.removeprefix(os.path.join(self.spec.folder, ""))
 
     def files(self, frame: int) -> list[str]:
         """Where the frame's pictures are expected. Empty if only the renderer's log can tell."""
-        if self.outputs is None:
-            return [self.absolute(name.of(frame)) for name in self.scene_outputs]
-        return [self.absolute(filled(pattern, frame)) for pattern in self.outputs]
+        if self.spec.outputs is None:
+            return [self.absolute(name.of(frame)) for name in self.spec.scene.outputs]
+        return [self.absolute(filled(pattern, frame)) for pattern in self.spec.outputs]
 
     @property
     def may_know_files(self) -> bool:
-        if self.outputs is None:
-            return bool(self.scene_outputs or self.prepared.profile.output.files)
-        return bool(self.outputs)
+        if self.spec.outputs is None:
+            return bool(self.spec.scene.outputs or self.launch.prepared.profile.output.files)
+        return bool(self.spec.outputs)
 
-    def scene_version(self) -> float | None:
-        """When the scene was last saved. Raises FileNotFoundError if it is gone or cannot be reached."""
-        try:
-            return max((os.stat(path).st_mtime for path in self.scenes), default=None)
-        except OSError as error:
-            raise FileNotFoundError(error.errno, error.strerror, error.filename) from None
-
-    def log_path(self, chunk: range) -> str:
-        name = f"frame-{chunk[0]:04}" if len(chunk) == 1 else f"frames-{chunk[0]:04}-{chunk[-1]:04}"
-        return os.path.join(self.logs, f"{name}.log")
-
-    def to_json(self) -> str:
-        return json.dumps(_plain(self))
-
-    @classmethod
-    def from_json(cls, text: str) -> "Shot":
-        """Raises ValueError if the text is damaged."""
-        return _adapter().validate_python(json.loads(text))
-
-
-def _plain(value: Any) -> Any:
-    """Fields go by name, so that a later release can add some."""
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    elif is_dataclass(value) and not isinstance(value, type):
-        value = asdict(value)
-    if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-@cache
-def _adapter() -> "TypeAdapter[Shot]":
-    from pydantic import TypeAdapter  # slow to import, and only a stored shot needs it
-
-    return TypeAdapter(Shot)
+    def log_path(self, frames: range) -> str:
+        name = f"frame-{frames[0]:04}" if len(frames) == 1 else f"frames-{frames[0]:04}-{frames[-1]:04}"
+        return os.path.join(self.spec.logs, f"{name}.log")

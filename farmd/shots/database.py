@@ -1,7 +1,6 @@
 """The queue's SQLite file: created whole, checked, migrated, and set aside if it is damaged."""
 
 import contextlib
-import json
 import os
 import sqlite3
 import tempfile
@@ -21,7 +20,7 @@ from farmd.shots.folder import REPAIR_LOCK, STORE, take_lock
 T = TypeVar("T")
 
 # Oldest first. They are listed here because loading Alembic would double the time that a command takes.
-REVISIONS = ("queue_0001",)
+REVISIONS = ("queue_0001", "queue_0002")
 _SET_ASIDE = "queue-damaged-"
 _REPAIR_WAIT_S = 60
 # SQLITE_ERROR is what a missing table or column gives.
@@ -125,7 +124,7 @@ class Database:
             if getattr(error.orig, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _DAMAGE:
                 raise _DamagedError(error.orig) from None
             raise
-        except (json.JSONDecodeError, UnicodeDecodeError) as error:  # in a column, or in SQLite's message
+        except (ValueError, TypeError) as error:  # in a column, or in SQLite's message
             raise _DamagedError(error) from None
 
     def _check(self, connection: sa.Connection) -> None:

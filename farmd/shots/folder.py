@@ -1,17 +1,34 @@
 """The folder of a user's queue, and the locks in it."""
 
 import os
-import time
+import tempfile
 
 from farmd.host.system import lock_exclusively, prepare_home, user_home
 from farmd.protocol import UnavailableError
+from farmd.waiting import wait_until
 
 STORE, RUNNER_LOCK, RUNNER_LOG, REPAIR_LOCK = "queue.db", "runner.lock", "runner.log", "repair.lock"
+_TRIAL_BYTES = 64 << 10
 
 
 def queue_folder() -> str:
     """Not under FARMD_HOME, which may belong to the service and be shared by all users."""
     return os.path.abspath(os.path.join(user_home(), "shots"))
+
+
+def journal_path(folder: str, shot_id: str) -> str:
+    return os.path.join(folder, f"journal-{shot_id}.jsonl")
+
+
+def write_failure(folder: str) -> str | None:
+    """Why nothing can be saved in the folder, if so. The runner then has no way to say that itself."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(_TRIAL_BYTES))
+            file.flush()
+    except OSError as error:
+        return error.strerror
+    return None
 
 
 def prepare(folder: str) -> None:
@@ -26,10 +43,10 @@ def prepare(folder: str) -> None:
 
 def take_lock(folder: str, name: str, wait_s: float = 0) -> int | None:
     """A descriptor to close afterwards, or None if another process keeps the lock."""
-    deadline = time.monotonic() + wait_s
-    while (lock := lock_exclusively(os.path.join(folder, name))) is None and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return lock
+    path = os.path.join(folder, name)
+    # A descriptor may be 0, which would read as false.
+    taken = wait_until(lambda: [lock] if (lock := lock_exclusively(path)) is not None else [], wait_s, 0.02)
+    return taken[0] if taken else None
 
 
 def has_runner(folder: str) -> bool:

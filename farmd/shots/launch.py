@@ -2,23 +2,18 @@
 
 import os
 import sys
-import time
 
 from farmd.host import system, user_service
 from farmd.protocol import RUNNER_MODULE, UnavailableError
 from farmd.shots.folder import RUNNER_LOG, has_runner
 from farmd.shots.store import Store
+from farmd.waiting import wait_until
 
 _START_S, _CHANGEOVER_S = 20, 1
 
 
 def _comes_up(store: Store, limit_s: float) -> bool:
-    deadline = time.monotonic() + limit_s
-    while time.monotonic() < deadline:
-        time.sleep(0.05)
-        if has_runner(store.folder) or not store.open_revisions():
-            return True
-    return False
+    return wait_until(lambda: has_runner(store.folder) or not store.needs_runner(), limit_s)
 
 
 def _start_service(store: Store) -> bool:
@@ -32,7 +27,7 @@ def ensure_runner(store: Store) -> bool:
     """Call after a change is committed. True if a runner had to be started. Raises UnavailableError."""
     folder, log = store.folder, os.path.join(store.folder, RUNNER_LOG)
     try:
-        if not store.exists or has_runner(folder) or not store.open_revisions():
+        if has_runner(folder) or not store.needs_runner():
             return False
         if _start_service(store):  # its runner survives a logout that ends all of the session's processes
             return True

@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections.abc import Iterator
 
-from farmd.render.rules.ranges import name_frames, parse_frames
+from farmd.render.rules.ranges import name_frames
 from farmd.render.shot import Shot
 from farmd.shots import specs
 from farmd.shots.store import Store
@@ -14,20 +14,24 @@ _MOST_COMPARED = 20  # reading every stored shot would make a submit slower as t
 
 def overlaps(store: Store, shot: Shot) -> Iterator[str]:
     """A warning for each. The very same command is left out, since that is plainly meant."""
-    names = [*(shot.outputs or ()), *(name.before for name in shot.scene_outputs), shot.movie]
+    spec = shot.spec
+    names = [*(spec.outputs or ()), *(name.before for name in spec.scene.outputs), spec.movie]
     if not (texts := [json.dumps(name) for name in names if name]):
         return
-    frames = set(parse_frames(shot.frames))
-    for spec in store.unfinished_with(texts, _MOST_COMPARED):
+    frames = set(shot.frames)
+    for stored in store.unfinished_with(texts, _MOST_COMPARED):
         with contextlib.suppress(specs.UnreadableError):
-            if (other := specs.unpack(spec)).hash == shot.hash:
+            if (other := Shot(specs.unpack(stored))).hash == shot.hash:
                 continue
-            title, cure = f"shot {other.id} ({other.name})", "unless you mean that, cancel one of them"
-            common = sorted(frames.intersection(parse_frames(other.frames)))
+            title, cure = (
+                f"shot {other.spec.id} ({other.spec.name})",
+                "unless you mean that, cancel one of them",
+            )
+            common = sorted(frames.intersection(other.frames))
             if common and (files := sorted({*shot.files(common[0])} & {*other.files(common[0])})):
                 yield (
                     f"{title} also writes {name_frames(common)} to the same files, such as {files[0]}, "
                     f"so the two overwrite each other's pictures; {cure}"
                 )
-            if shot.movie and shot.movie == other.movie:
-                yield f"{title} also makes {shot.movie}, so one movie replaces the other; {cure}"
+            if spec.movie and spec.movie == other.spec.movie:
+                yield f"{title} also makes {spec.movie}, so one movie replaces the other; {cure}"

@@ -1,7 +1,8 @@
 """`python -m farmd.shots.runner [FOLDER]` renders a user's queue, and exits with 0 once it is empty.
 
-It is two processes. The first only starts the second, and starts it again if it crashes, is killed or asks
-for that after an upgrade. The second holds the runner's lock and does the work, even if the first is killed.
+It is two processes. The first only starts the second from the installed files, and starts it again if it
+crashes, is killed or asks for that after an upgrade. The second holds the runner's lock, and starts a process
+for each active shot, even if the first is killed.
 The user's systemd unit or scheduled task names this module, so the name cannot change.
 """
 
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import time
 
+from farmd import private_copy
 from farmd.host.supervision import OWN_GROUP, STOP_SIGNAL
 from farmd.host.system import prepare_console
 from farmd.protocol import DAEMON_AWAY_S, EXIT_TRY_AGAIN, EXIT_UNAVAILABLE, FarmdError
@@ -33,15 +35,16 @@ def _work(folder: str) -> int:
     if (lock := take_lock(folder, RUNNER_LOCK, _LOCK_WAIT_S)) is None:
         return _EXIT_LOCK_TAKEN
     # Only now, so that a command that waits for the lock to be taken does not wait for these as well.
+    private_copy.adopt()
     from farmd.shots.database import NewerStoreError
-    from farmd.shots.foreman import Foreman
+    from farmd.shots.supervisor import Supervisor
 
     try:
-        foreman = Foreman(folder, _log)
-        was_stopped = foreman.run()
+        supervisor = Supervisor(folder, _log)
+        was_stopped = supervisor.run()
         os.close(lock)
         # A command that came just now saw the lock taken, and so started no runner.
-        return EXIT_TRY_AGAIN if not was_stopped and foreman.has_work_left() else 0
+        return EXIT_TRY_AGAIN if not was_stopped and supervisor.has_work_left() else 0
     except FarmdError as error:
         _log(str(error))
         return EXIT_UNAVAILABLE if isinstance(error, NewerStoreError) else EXIT_TRY_AGAIN
@@ -61,7 +64,6 @@ def _write_to_log(folder: str) -> None:
 
 
 def _watch(folder: str) -> int:
-    # An upgrade may start today's `work` from an earlier release's `_watch`.
     program = ["-c", "from farmd.shots.runner import work; work()", folder]
     command = [sys.executable, "-I" if sys.flags.isolated else "-P", *program]
     steady_at, pause_s = time.monotonic(), 0.1

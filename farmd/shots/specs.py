@@ -1,28 +1,63 @@
-"""A shot's stored form, which every later release must be able to read.
+"""A spec as the queue stores it, in every format that a release has written.
 
-A new field with a default needs nothing here. For any other change to `Shot` or its parts, raise `FORMAT`,
+A new field with a default needs nothing here. For any other change to `Spec` or its parts, raise `FORMAT`,
 convert the earlier formats in `unpack`, and add a sample to `tests/shots/formats`.
 """
 
-from farmd.protocol import UnavailableError
-from farmd.render.shot import Shot
-from farmd.shots.store import Spec
+import json
+from typing import Any, NamedTuple
 
-FORMAT = 1
+from farmd.protocol import UnavailableError
+from farmd.render.rules.spec import CardRequest, RunOptions, Spec
+from farmd.render.stored import from_fields, to_fields
+
+FORMAT = 2
+_PATHS = ("argv", "folder", "env", "logs", "profile_folders", "files", "outputs", "movie", "on_done")
+
+
+class StoredSpec(NamedTuple):
+    format: int
+    text: str
 
 
 class UnreadableError(UnavailableError):
     """The stored shot is damaged, or from a later release."""
 
 
-def pack(shot: Shot) -> Spec:
-    return Spec(FORMAT, shot.to_json())
+def pack(spec: Spec) -> StoredSpec:
+    return StoredSpec(FORMAT, json.dumps(to_fields(spec, _PATHS)))
 
 
-def unpack(spec: Spec) -> Shot:
+def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
+    """It held the profile and the finished commands, where format 2 has the options that led to them."""
+    prepared, cold = old["prepared"], old["cold_argv"]
+    task, profile = prepared["task"], prepared["profile"]
+
+    def has(words: list[str]) -> bool:
+        return bool(words) and words[-1] in cold
+
+    run = task | prepared["settings"]
+    return {name: old[name] for name in Spec._fields if name in old} | {
+        "argv": task["argv"],
+        "env": prepared["env"],
+        "cards": {name: task["want"][name] for name in CardRequest._fields},
+        "run": {name: run[name] for name in RunOptions._fields if name in run},
+        "scene": {
+            "files": old["scenes"],
+            "outputs": old["scene_outputs"],
+            "has_own_range": has(profile["frames"].get("keep_range_args", [])),
+        },
+        "warm": bool(old["warm"]),
+        "keep_data": has(profile["warm"]["keep_data_args"]) and bool(old["warm"] or old["chunk"] > 1),
+    }
+
+
+def unpack(stored: StoredSpec) -> Spec:
     try:
-        if spec.format > FORMAT:
+        if stored.format > FORMAT:
             raise UnreadableError("a newer farmd stored this shot; upgrade, and then resume it")
-        return Shot.from_json(spec.spec)
-    except (ValueError, TypeError, RecursionError):
+        if stored.format == 1:
+            return from_fields(Spec, _from_format_1(json.loads(stored.text)), ())
+        return from_fields(Spec, json.loads(stored.text), _PATHS)
+    except (ValueError, TypeError, LookupError, RecursionError):
         raise UnreadableError("its stored command is damaged; submit it again with --resume") from None

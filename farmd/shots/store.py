@@ -1,32 +1,68 @@
 """Reads and writes a user's queue. Each method is one transaction, and raises StoreError."""
 
+import contextlib
+import json
 import os
-from collections.abc import Callable, Collection, Mapping
+import time
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from farmd.protocol import UsageError
+from farmd.render.rules.entries import Action, Request
+from farmd.render.rules.summary import Summary
 from farmd.shots.database import Database
-from farmd.shots.entry import Entry
+from farmd.shots.entry import Entry, with_request
+from farmd.shots.folder import journal_path
+from farmd.shots.specs import StoredSpec
+from farmd.states import ShotState
 
 MAX_UNFINISHED, ENDED_KEPT = 1_000, 1_000
 
-_TYPES: dict[str, Any] = {"redos": sa.JSON, "closed": sa.Boolean}
-_SHOTS = sa.table("shots", *(sa.column(name, _TYPES.get(name)) for name in Entry._fields))
+_TYPES: dict[str, Any] = {"closed": sa.Boolean}
+# `changed` rises with every submit and request, so that the runner reads only what is new.
+_SHOTS = sa.table("shots", *(sa.column(n, _TYPES.get(n)) for n in (*Entry._fields, "ended_at", "changed")))
 _SPECS = sa.table("specs", sa.column("id"), sa.column("format"), sa.column("spec"))
+_LAST_CHANGE = sa.select(sa.func.coalesce(sa.func.max(_SHOTS.c.changed), 0))
 
 
-class Spec(NamedTuple):
-    """A shot as it is stored. `farmd.shots.specs` makes and reads it."""
+class Standing(NamedTuple):
+    """What the runner saves of a shot."""
 
-    format: int
-    spec: str
+    id: str
+    summary: Summary
+    is_durable: bool = True  # the journal is on the disk, so the requests that it has taken can go
+    is_published: bool = False
+
+
+def _entry(row: Any) -> Entry:
+    summary = Summary(**json.loads(row.summary))
+    requests = (Request(**fields) for fields in json.loads(row.requests))
+    return Entry(*row[: len(Entry._fields)])._replace(
+        summary=summary._replace(state=ShotState(summary.state), warnings=tuple(summary.warnings)),
+        requests=tuple(each._replace(action=Action(each.action)) for each in requests),
+    )
 
 
 def _entries(connection: sa.Connection, *conditions: Any) -> list[Entry]:
-    rows = connection.execute(sa.select(_SHOTS).where(*conditions).order_by(_SHOTS.c.number))
-    return [Entry(*row) for row in rows]
+    return list(
+        map(_entry, connection.execute(sa.select(_SHOTS).where(*conditions).order_by(_SHOTS.c.number)))
+    )
+
+
+def _values(entry: Entry) -> dict[str, Any]:
+    return {
+        **{name: value for name, value in entry._asdict().items() if name != "number"},
+        "summary": json.dumps(entry.summary._asdict()),
+        "requests": json.dumps([each._asdict() for each in entry.requests]),
+        "ended_at": entry.summary.ended_at if entry.is_over else None,
+    }
+
+
+def _next_change(connection: sa.Connection) -> int:
+    """Never below the clock, since the row with the highest number may have been removed."""
+    return max(connection.execute(_LAST_CHANGE).scalar_one() + 1, time.time_ns() // 1000)
 
 
 def _gone(shot_id: str) -> UsageError:
@@ -49,20 +85,27 @@ class Store:
             return found[0]
         raise _gone(shot_id)
 
-    def open_revisions(self) -> dict[str, int]:
-        """The shots that need a runner, in the order of their submission."""
-        query = sa.select(_SHOTS.c.id, _SHOTS.c.revision).where(~_SHOTS.c.closed).order_by(_SHOTS.c.number)
-        return self._database.run(
-            lambda connection: {row.id: row.revision for row in connection.execute(query)}
-        )
+    def needs_runner(self) -> bool:
+        query = sa.select(_SHOTS.c.id).where(~_SHOTS.c.closed).limit(1)
+        return self.exists and bool(self._database.run(lambda connection: connection.execute(query).first()))
 
-    def spec(self, shot_id: str) -> Spec:
+    def changes(self, after: int) -> tuple[list[Entry], int]:
+        """The open shots that have been submitted or asked something, and what to pass the next time."""
+
+        def work(connection: sa.Connection) -> tuple[list[Entry], int]:
+            if (last := connection.execute(_LAST_CHANGE).scalar_one()) <= after:
+                return [], last
+            return _entries(connection, _SHOTS.c.changed > after, ~_SHOTS.c.closed), last
+
+        return self._database.run(work)
+
+    def spec(self, shot_id: str) -> StoredSpec:
         query = sa.select(_SPECS.c.format, _SPECS.c.spec).where(_SPECS.c.id == shot_id)
         if row := self._database.run(lambda connection: connection.execute(query).first()):
-            return Spec(*row)
+            return StoredSpec(*row)
         raise _gone(shot_id)
 
-    def unfinished_with(self, texts: Collection[str], limit: int) -> list[Spec]:
+    def unfinished_with(self, texts: Collection[str], limit: int) -> list[StoredSpec]:
         """The newest unfinished shots whose stored form holds one of these texts."""
         query = (
             sa.select(_SPECS.c.format, _SPECS.c.spec)
@@ -71,48 +114,52 @@ class Store:
             .order_by(_SHOTS.c.number.desc())
             .limit(limit)
         )
-        return self._database.run(lambda connection: [Spec(*row) for row in connection.execute(query)])
+        return self._database.run(lambda connection: [StoredSpec(*row) for row in connection.execute(query)])
 
-    def add(self, entry: Entry, spec: Spec) -> list[Entry]:
+    def add(self, entry: Entry, spec: StoredSpec) -> list[Entry]:
         """Gives the unfinished shots that were there before it."""
 
-        def work(connection: sa.Connection) -> list[Entry]:
+        def work(connection: sa.Connection) -> tuple[list[Entry], list[str]]:
             earlier = _entries(connection, _SHOTS.c.ended_at.is_(None))
             if len(earlier) >= MAX_UNFINISHED:
                 raise UsageError(f"your queue is full: it holds {MAX_UNFINISHED:,} unfinished shots at most")
-            connection.execute(sa.insert(_SHOTS).values(entry._replace(number=None)._asdict()))
-            connection.execute(sa.insert(_SPECS).values(id=entry.id, **spec._asdict()))
+            connection.execute(sa.insert(_SHOTS).values(**_values(entry), changed=_next_change(connection)))
+            connection.execute(sa.insert(_SPECS).values(id=entry.id, format=spec.format, spec=spec.text))
             newest_first = sa.select(_SHOTS.c.id).where(_SHOTS.c.closed).order_by(_SHOTS.c.ended_at.desc())
-            connection.execute(sa.delete(_SHOTS).where(_SHOTS.c.id.in_(newest_first.offset(ENDED_KEPT))))
-            return earlier
+            oldest = list(connection.execute(newest_first.offset(ENDED_KEPT)).scalars())
+            connection.execute(sa.delete(_SHOTS).where(_SHOTS.c.id.in_(oldest)))
+            return earlier, oldest
 
-        return self._database.run(work, writes=True)
+        earlier, forgotten = self._database.run(work, writes=True)
+        self._remove_journals(forgotten)
+        return earlier
 
-    def change(self, shot_id: str, command: Callable[[Entry], Entry]) -> Entry:
-        """Apply one of the functions of `farmd.shots.entry`, for the runner to act on."""
+    def ask(self, shot_id: str, request: Request) -> Entry:
+        """Its number is that of the entry's last request. Raises UsageError if it can have no effect."""
 
         def work(connection: sa.Connection) -> Entry:
             if not (found := _entries(connection, _SHOTS.c.id == shot_id)):
                 raise _gone(shot_id)
-            changed = command(found[0])._replace(revision=found[0].revision + 1)
-            connection.execute(sa.update(_SHOTS).where(_SHOTS.c.id == shot_id).values(changed._asdict()))
-            return changed
+            entry = with_request(found[0], request)
+            values = _values(entry) | {"changed": _next_change(connection)}
+            connection.execute(sa.update(_SHOTS).where(_SHOTS.c.id == shot_id).values(values))
+            return entry
 
         return self._database.run(work, writes=True)
 
-    def save(self, standings: Mapping[tuple[str, int], Mapping[str, Any]]) -> Collection[str]:
-        """For the runner: new values, by id and revision. Gives the ids that were saved.
+    def save(self, standings: Iterable[Standing]) -> dict[str, Entry]:
+        """For the runner. Gives the rows as they are now, with any request that has come meanwhile."""
 
-        A shot that a command has changed since that revision is left out. Otherwise its ending could
-        overwrite a `redo` that came a moment earlier.
-        """
-
-        def work(connection: sa.Connection) -> set[str]:
-            saved = set()
-            for (shot_id, revision), values in standings.items():
-                update = sa.update(_SHOTS).where(_SHOTS.c.id == shot_id, _SHOTS.c.revision == revision)
-                if connection.execute(update.values(dict(values))).rowcount:
-                    saved.add(shot_id)
+        def work(connection: sa.Connection) -> dict[str, Entry]:
+            saved = {}
+            for each in standings:
+                for entry in _entries(connection, _SHOTS.c.id == each.id):
+                    entry = entry._replace(summary=each.summary)
+                    if each.is_durable:
+                        entry = entry._replace(requests=tuple(entry.untaken))
+                    entry = entry._replace(closed=entry.is_over and each.is_durable and each.is_published)
+                    connection.execute(sa.update(_SHOTS).where(_SHOTS.c.id == each.id).values(_values(entry)))
+                    saved[each.id] = entry
             return saved
 
         return self._database.run(work, writes=True)
@@ -120,4 +167,11 @@ class Store:
     def remove(self, shot_id: str) -> bool:
         """Only a shot that has ended."""
         delete = sa.delete(_SHOTS).where(_SHOTS.c.id == shot_id, _SHOTS.c.ended_at.is_not(None))
-        return self._database.run(lambda connection: connection.execute(delete).rowcount > 0, writes=True)
+        if is_removed := self._database.run(lambda each: each.execute(delete).rowcount > 0, writes=True):
+            self._remove_journals([shot_id])
+        return is_removed
+
+    def _remove_journals(self, shot_ids: Iterable[str]) -> None:
+        for shot_id in shot_ids:
+            with contextlib.suppress(OSError):
+                os.remove(journal_path(self.folder, shot_id))

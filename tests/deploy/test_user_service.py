@@ -4,14 +4,13 @@ import os
 import site
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
 from farmd.host import user_service
 from farmd.host.power import Wakefulness
 from farmd.protocol import UnavailableError, UsageError
-from farmd.render.parent.awake import KeepAwake
+from farmd.shots.awake import keep_awake
 from tests.support.farm import FARMD
 from tests.support.needs import program
 from tests.support.waiting import until
@@ -138,12 +137,12 @@ def locks(root):
 @pytest.mark.parametrize(("failing", "lock"), [("nothing", "sleep:idle"), ("sleep", "idle")])
 def test_the_machine_is_kept_awake_while_there_is_work(root, monkeypatch, capfd, failing, lock):
     monkeypatch.setenv("FAILING", failing)
-    awake = KeepAwake(Wakefulness(str(root)))
-    until(lambda: awake.tick(SimpleNamespace(idle=False)) or locks(root))
-    awake.tick(SimpleNamespace(idle=False))
+    awake = Wakefulness(str(root))
+    until(lambda: keep_awake(awake, has_work=True) or locks(root))
+    keep_awake(awake, has_work=True)
     assert locks(root) == [f"lock --what={lock}"]
     assert capfd.readouterr().err.count("may fall asleep in mid-shot (refused)") == (lock == "idle")
-    awake.tick(SimpleNamespace(idle=True))
+    keep_awake(awake, has_work=False)
     until(lambda: not locks(root))
 
 

@@ -17,7 +17,7 @@ OUTPUT = "out/f.####.png"
 def recorded(path):
     """Each frame's last line in a record. A line that is still being written is left out."""
     lines = [json.loads(line) for line in path.read_text().split("\n")[1:-1]]
-    return {line["frame"]: line for line in lines}
+    return {line["frame"]: line for line in lines if "frame" in line}
 
 
 def is_gone(pid):

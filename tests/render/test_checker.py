@@ -1,7 +1,6 @@
 """The image checks, on files that the test writes and spoils."""
 
 import os
-import queue
 import time
 import zlib
 
@@ -12,7 +11,8 @@ import pytest
 
 from farmd.render.checker import Checker
 from farmd.render.pictures import decoding, staleness
-from farmd.render.pictures.files import Fault, quick_check, stamps
+from farmd.render.pictures.files import quick_check, stamps
+from farmd.render.rules.checks import Fault
 from tests.support.waiting import until
 
 NOISE = np.random.default_rng(1).uniform(0.2, 0.8, (90, 160, 3)).astype(np.float32)
@@ -32,18 +32,19 @@ def write(path, pixels=NOISE, names=None, **fields):
 
 
 class Checks:
-    def __init__(self, **options):
-        self.verdicts = queue.SimpleQueue()
-        self.checker = Checker(lambda key, verdict: self.verdicts.put(verdict), **options)
+    def __init__(self, is_patient=True, **options):
+        self.checker, self.is_patient = Checker(**options), is_patient
 
-    def __call__(self, *paths, started_at=0, before=None):
-        self.checker.check(None, list(map(str, paths)), started_at, before)
-        return self.verdicts.get(timeout=120)
+    def start(self, *paths, started_at=0, before=None):
+        return self.checker.check(list(map(str, paths)), started_at, before, is_patient=self.is_patient)
+
+    def __call__(self, *paths, **options):
+        return self.start(*paths, **options).result(120)
 
 
 @pytest.fixture(scope="module")
 def check():
-    checks = Checks(look_again_after_s=())
+    checks = Checks(is_patient=False)
     yield checks
     checks.checker.close()
 
@@ -97,13 +98,14 @@ def test_a_share_with_a_wrong_clock_changes_nothing(tmp_path, monkeypatch, ahead
     assert os.listdir(tmp_path) == ["f.png"]
 
 
-def test_a_file_that_shows_up_late_passes_and_holds_up_no_other(tmp_path):
-    check = Checks(look_again_after_s=[0.05] * 2000)
-    check.checker.check(None, [str(tmp_path / "late.txt")], 0)
+def test_a_file_that_shows_up_late_passes_and_holds_up_no_other(tmp_path, monkeypatch):
+    monkeypatch.setattr("farmd.render.checker._LOOK_AGAIN_AFTER_S", [0.05] * 2000)
+    check = Checks()
+    late = check.start(tmp_path / "late.txt")
     (tmp_path / "other.txt").write_text("x")
     assert check(tmp_path / "other.txt").files[0].path.endswith("other.txt")
     (tmp_path / "late.txt").write_text("x")
-    assert check.verdicts.get(timeout=60).failure is None
+    assert late.result(60).failure is None
     check.checker.close()
 
 
@@ -161,7 +163,7 @@ def test_a_reader_that_crashes_or_hangs_costs_one_check(tmp_path, monkeypatch, h
     (tmp_path / "f.txt").write_text("x")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     earlier = set(psutil.Process().children())
-    check = Checks(look_again_after_s=(), limit_s=15)
+    check = Checks(is_patient=False, limit_s=15)
     verdict = check(write(tmp_path / "f.png"))
     assert verdict.failure is None
     assert words in verdict.unchecked
@@ -175,7 +177,7 @@ def test_an_old_picture_is_stale_even_if_no_reader_starts(tmp_path, monkeypatch)
         raise OSError(12, "no memory")
 
     monkeypatch.setattr("farmd.render.channel.start_helper", refuse)
-    check, path = Checks(look_again_after_s=()), write(tmp_path / "f.png")
+    check, path = Checks(is_patient=False), write(tmp_path / "f.png")
     assert check(path, before=stamps([str(path)])).files[0].fault == Fault.STALE
     assert "could not start" in check(path).unchecked
     check.checker.close()

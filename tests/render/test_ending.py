@@ -9,14 +9,9 @@ import numpy as np
 import OpenImageIO as oiio
 import pytest
 
-from farmd.cli.render import parse_shot
 from farmd.protocol import UsageError
-from farmd.render.parent.ending import Endings
-from farmd.render.parent.events import FrameReport, FrameState, Listener, ShotState, ShotStatus
 from farmd.render.pictures import movie
-from farmd.render.rules.ranges import parse_frames
 from tests.render.studio import Studio, ending
-from tests.render.test_engine import night  # noqa: F401
 from tests.support.blender import ON_CPU, each_blender, small_scene  # noqa: F401
 from tests.support.chat import Chat
 from tests.support.needs import program
@@ -160,86 +155,26 @@ def test_a_negative_range_plays_in_order_and_the_webhook_names_the_movie(new_far
         assert f"The movie is {studio.folder / 'a.mp4'}." in post["text"]
 
 
-def end_of(shot, *pictures, listener=None, state=ShotState.DONE):
-    """Plays the engine for a shot whose first frames are done, with these pictures."""
-    endings = Endings(listener or Listener())
-    for frame, path in enumerate(pictures, 1):
-        endings.frame_changed(shot, FrameReport(frame, FrameState.DONE, files=(path,)))
-    counts = {"frames_total": len(parse_frames(shot.frames)), "frames_done": len(pictures)}
-    endings.shot_changed(shot, ShotStatus(state, ended_at=1, **counts))
-    return endings
-
-
-def finish(endings):
-    until(lambda: endings.tick(None) or not endings.is_busy, "the ending", 90)
-
-
-def test_a_shot_that_stopped_early_makes_a_movie_but_replaces_none(night, tmp_path):  # noqa: F811
-    shot, studio = night.shot("a", "--frames 1-3 --movie a.mp4")
+def test_a_shot_that_stopped_early_makes_a_movie_but_replaces_none(studio):
+    studio.touch("a.blend")
     for level, note in ((50, "lacks frames 2-3"), (200, "the earlier movie is kept")):
-        finish(end_of(shot, flat(tmp_path / "1.png", level), listener=night, state=ShotState.FAILED))
-        assert note in night.statuses["a"].reason
+        flat(studio.folder / "from.png", level)
+        (studio.folder / "a.blend").write_text(str(level))
+        options = ["--frames", "1-3", "--gpus", "1", "--output", "#.png", "--movie", "a.mp4"]
+        command = ["sh", "-c", 'cp from.png {frame}.png; rm "$0"', "a.blend"]
+        result = studio.farm.command("render", *options, "--", *command, cwd=studio.folder)
+        assert (result.returncode, note in result.stderr) == (2, True), result.stderr
         assert played(studio.folder / "a.mp4")[1].mean() == pytest.approx(50, abs=3)
 
 
-def test_two_queued_shots_of_one_command_each_get_their_movie(night, ffmpeg_first, tmp_path):  # noqa: F811
-    quick, studio = night.shot("a", "--frames 1 --movie a.mp4")
-    ffmpeg_first(
-        f'case "$*" in *matroska*) {program("ffmpeg")} "$@"; touch {tmp_path}/encoded;'
-        f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; exit;; esac"
+@pytest.mark.parametrize("victim", ["$PPID", "$$"], ids=["helper", "ffmpeg"])
+def test_a_movie_whose_maker_is_killed_gets_another_try_and_leaves_no_draft(studio, ffmpeg_first, victim):
+    studio.farm.env |= ffmpeg_first(
+        f'for draft; do :; done; mkdir once 2>&- && touch "${{draft#file:}}" && kill -9 {victim} && exit'
     )
-    slow, _ = parse_shot(studio.paint_line("--frames 1 --movie a.mkv", "a.blend")[1:])
-    picture = flat(tmp_path / "1.png", 50)
-    waiting = end_of(slow._replace(stored=True), picture)
-    waiting.tick(None)
-    until((tmp_path / "encoded").exists, "the first draft", 90)
-    finish(end_of(quick, picture))
-    (tmp_path / "go").touch()
-    finish(waiting)
-    assert slow.hash == quick.hash
-    assert sorted(path.name for path in studio.folder.glob("a.m*")) == ["a.mkv", "a.mp4"]
-
-
-def test_a_power_cut_before_the_end_is_saved_does_not_repeat_the_command(night):  # noqa: F811
-    shot, studio = night.shot("a", "--frames 1")
-    os.makedirs(shot.logs)
-    for _ in range(2):
-        endings = end_of(shot._replace(on_done="echo ran >>ran.txt"), "1.png")
-        finish(endings)  # a runner saves the end at the next tick
-    assert (studio.folder / "ran.txt").read_text() == "ran\n"
-    endings.tick(None)
-    assert os.listdir(shot.logs) == ["on-done.log"]
-
-
-def test_a_movie_holds_up_no_other_shot_and_the_next_runner_makes_it(night, ffmpeg_first, tmp_path):  # noqa: F811
-    ffmpeg_first(f"touch {tmp_path}/encoding; until [ -e {tmp_path}/go ]; do sleep 0.05; done")
-    first, studio = night.shot("a", "--frames 1 --movie a.mp4")
-    first = first._replace(on_done="echo $FARMD_SHOT_STATE; cp -r farmd-logs as-at-a-power-cut")
-    second, _ = night.shot("b", "--frames 1")
-
-    def evening():
-        night.engine.add(first)
-        until((tmp_path / "encoding").exists, "the encoder", 90)
-        night.engine.add(second)
-        night.reaches("b", "done")
-        assert not night.engine.idle
-
-    def morning():
-        night.statuses.clear()
-        night.engine.add(first)
-        night.reaches("a", "done", movie=first.movie)
-
-    night.run(evening)
-    assert night.statuses["a"][:2] == ("rendering", "making the movie")
-    (tmp_path / "go").touch()
-    night.run(morning)
-    assert len(played(first.movie)[1]) == 1
-    # A command that shuts the machine down is not run again at boot.
-    (studio.folder / "farmd-logs").rename(studio.folder / "old")
-    (studio.folder / "as-at-a-power-cut").rename(studio.folder / "farmd-logs")
-    night.run(morning)
-    assert [path.read_text() for path in studio.folder.glob("farmd-logs/*/on-done*")] == ["done\n"]
-    assert studio.painted() == [1]
+    result = studio.paint("--frames 1-2 --movie a.mp4")
+    assert (result.returncode, (studio.folder / "once").exists()) == (0, True), result.stderr
+    assert (len(played(studio.folder / "a.mp4")[1]), list(studio.folder.glob("*.part"))) == (2, [])
 
 
 @pytest.mark.timeout(600)

@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from farmd.render.outputs import odd_size
+from farmd.render.rules.checks import odd_size
 from farmd.wrapper.defusing import defused
 from tests.render.painter import picture
 from tests.render.studio import PAINTER, ending, recorded

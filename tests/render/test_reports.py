@@ -4,8 +4,10 @@ import pytest
 
 from farmd.cli.render import parse_shot
 from farmd.protocol import MAX_FRAMES_REPORTED, MAX_SENTENCE_CHARS
-from farmd.render.parent.events import FrameReport, FrameState, ShotState, ShotStatus
-from farmd.render.parent.reports import Reports
+from farmd.render.publish import Publisher
+from farmd.render.rules.entries import Verdict
+from farmd.render.rules.summary import Summary
+from farmd.states import FrameState, ShotState
 from tests.render.studio import ending
 from tests.support.waiting import until
 
@@ -38,7 +40,7 @@ def test_a_paused_render_waits_and_a_daemon_without_its_database_hears_everythin
     render = farm.spawn(*studio.paint_line("--frames 1-4 --gpus 1 --retries 0 --wait 60"), cwd=studio.folder)
     shot = shown(farm, state="rendering", states="fsrw", foreground=True)
     ask(farm, shot, "pause")
-    shown(farm, state="paused")
+    shown(farm, state="rendering", pausing=True)
     studio.touch("go")
     shown(farm, state="paused", states="fsdw")
     until(lambda: not farm.leases(), "the card to be released")
@@ -83,10 +85,9 @@ def test_the_last_report_arrives_whole_however_long_and_odd_it_is(studio, farm, 
     monkeypatch.setenv("FARMD_HOME", farm.env["FARMD_HOME"])
     shot, _ = parse_shot(studio.paint_line(f"--frames={','.join(map(str, reversed(frames)))}")[1:])
     reason = "\udcff" + "\U0001f3ac" * 2 * MAX_SENTENCE_CHARS
-    reports = Reports(farm.url)
-    for frame in frames:
-        reports.frame_changed(shot, FrameReport(frame, FrameState.FAILED, reason=reason, log=reason))
-    reports.shot_changed(shot, ShotStatus(ShotState.FAILED))
+    reports = Publisher(farm.url, "runner", lambda _: None)
+    failed = [Verdict(frame, FrameState.FAILED, reason=reason, log=reason) for frame in frames]
+    reports.show(shot.spec, Summary(len(frames), ShotState.FAILED), failed)
     try:
         assert shown(farm, state="failed")["frames_failed"] == len(frames)
     finally:

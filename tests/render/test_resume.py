@@ -10,10 +10,14 @@ import pytest
 
 from farmd.cli.render import parse_shot
 from farmd.protocol import UsageError
-from farmd.render.parent.events import FrameReport, FrameState
-from farmd.render.parent.record import Record
+from farmd.render.earlier_runs import CommandLock, inherit
+from farmd.render.journal import Journal
+from farmd.render.rules.entries import TookStock, Verdict
 from farmd.render.shot import Shot, command_hash
+from farmd.shots import specs
+from farmd.states import FrameState
 from tests.render.studio import ending
+from tests.support.waiting import until
 
 
 def test_unfinished_resumes_and_finished_or_changed_starts_afresh(studio):
@@ -77,25 +81,33 @@ def shot(tmp_path, monkeypatch):
     return parse_shot(["--frames", "1-3", "--resume", "--", sys.executable, "{frame}"])[0]
 
 
+def journal_of(shot):
+    journal = Journal(shot.heading, shot.new_state(), [TookStock("scenes", 1)])
+    journal.save_to(shot.record_path, CommandLock(shot).renew)
+    return journal
+
+
+def finish(journal, frame):
+    journal.add(Verdict(frame, FrameState.DONE))
+    until(lambda: journal.flush() is None or journal.is_saved, "the journal to be saved")
+
+
 @pytest.fixture
 def record(shot):
-    saved = Record(shot, [])
+    journal = journal_of(shot)
     for frame in (1, 2):
-        saved.put(FrameReport(frame, FrameState.DONE))
-        saved.flush()
-    saved.close()
-    return Path(saved.path)
+        finish(journal, frame)
+    return Path(shot.record_path)
 
 
-def load(shot, frames=(1, 2, 3)):
+def load(shot):
     """The frames that are taken over, and what the user is told."""
-    record = Record(shot, [])
-    news = record.load(frames)
-    return set(record.frames), news
+    inheritance = inherit(shot)
+    return set(inheritance.done), inheritance.note
 
 
 def first_release_record(shot, **changes):
-    path = Path(shot.logs, f"record-{shot.hash[:12]}.json")
+    path = Path(shot.spec.logs, f"record-{shot.hash[:12]}.json")
     path.parent.mkdir(parents=True, exist_ok=True)
     content = {"version": 1, "command": shot.hash, "scenes": "", "done": "1-2", **changes}
     path.write_text(json.dumps(content, indent=2))
@@ -106,8 +118,9 @@ def first_release_record(shot, **changes):
 def test_a_shot_survives_being_stored(shot, profile):
     options = ["--frames", "3,1", "--renderer", profile, "--gpus", "1,2", "--output", "é.####.png"]
     made = parse_shot([*options, "--", sys.executable, "{frame}"])[0]
-    read = Shot.from_json(made.to_json())
-    assert (read, read.prepared.env["NOT_TEXT"]) == (made, "caf\udce9")
+    read = specs.unpack(specs.pack(made.spec))
+    assert (read, read.env["NOT_TEXT"]) == (made.spec, "caf\udce9")
+    assert Shot(read).launch.prepared.profile.name == profile
 
 
 def test_a_deleted_current_folder_is_one_line(shot, tmp_path):
@@ -131,9 +144,10 @@ def test_a_record_saved_by_hand_is_read(shot, record, encoding):
 
 
 def test_a_finished_record_of_the_first_release_resumes_a_longer_range(shot):
-    shorter = command_hash(shot.folder, shot.argv, [1, 2])
-    first_release_record(shot._replace(hash=shorter, logs=shot.logs[:-8] + shorter[:8]))
-    assert (load(shot)[0], load(shot._replace(resume=False))[0]) == ({1, 2}, set())
+    spec = shot.spec
+    shorter = command_hash(spec.folder, spec.argv, [1, 2])
+    first_release_record(Shot(spec._replace(frames="1-2", logs=spec.logs[:-8] + shorter[:8])))
+    assert (load(shot)[0], load(Shot(spec._replace(resume=False)))[0]) == ({1, 2}, set())
 
 
 def test_a_power_cut_at_any_byte_costs_only_the_line_being_written(shot, record):
@@ -145,14 +159,14 @@ def test_a_power_cut_at_any_byte_costs_only_the_line_being_written(shot, record)
 
 
 def test_each_line_reaches_the_disk_and_a_deleted_record_is_written_again(shot, monkeypatch):
-    synced, record = [], Record(shot, [])
+    synced = []
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_size))
+    journal = journal_of(shot)
     for frame in (1, 2, 3):
-        record.put(FrameReport(frame, FrameState.DONE))
-        record.flush()
-        assert os.path.getsize(record.path) in synced
+        finish(journal, frame)
+        assert os.path.getsize(shot.record_path) in synced
         if frame == 2:
-            shutil.rmtree(shot.logs)
+            shutil.rmtree(shot.spec.logs)
     assert load(shot)[0] == {1, 2, 3}
 
 
@@ -171,6 +185,6 @@ def test_a_damaged_record_of_the_first_release_skips_nothing(shot, change):
 
 
 def test_a_newer_record_is_left_alone(shot, record):
-    record.write_text(json.dumps({"version": 3}))
+    record.write_text(json.dumps({"version": 4}))
     with pytest.raises(UsageError, match="newer farmd"):
         load(shot)

@@ -4,7 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from farmd.render.parent import summary
+from farmd.render import report
+from farmd.render.rules.entries import Started, Verdict, Working
+from farmd.render.rules.state import State
+from farmd.states import FrameState
 
 
 @pytest.mark.parametrize(
@@ -15,6 +18,8 @@ from farmd.render.parent import summary
     ],
 )
 def test_the_pace_owns_up_to_time_without_a_card(spent_s, expected):
-    tally = summary.Tally(10)
-    tally.rendered, tally.active_s, tally.busy_s, tally.measured_s = 10, 60, 48, 60
-    assert list(summary.result(SimpleNamespace(), tally, spent_s)) == [expected]
+    entries = [Working(True, 100), Started((0, 10, 1), 1, (1,), "log", 100)]
+    entries += [*(Verdict(frame, FrameState.DONE) for frame in range(10)), Working(False, 160)]
+    assert list(report.result(SimpleNamespace(), State(10, entries=entries), spent_s, None, 0.8, 0)) == [
+        expected
+    ]

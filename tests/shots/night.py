@@ -68,6 +68,13 @@ class Night(Studio):
         [found] = [each for each in self.runners() if "-c" in each.info["cmdline"]]
         return found
 
+    def shot_processes(self):
+        found = []
+        for child in self.worker.children():
+            with contextlib.suppress(psutil.Error):
+                found += [child] * ("farmd.shots.process" in " ".join(child.cmdline()))
+        return found
+
     @property
     def has_runner(self):
         return has_runner(str(self.queue))
@@ -95,12 +102,16 @@ class Night(Studio):
     def listed(self):
         return {shot["id"]: shot for shot in self.json()}
 
+    def summary(self, shot_id):
+        return self.store.get(shot_id).summary
+
     def reaches(self, shot_id, timeout_s=90, **wanted):
         """Waits by reading the store, since a command would wake a stopped queue."""
 
         def entry():
-            found = self.store.get(shot_id)
-            return all(getattr(found, name) == value for name, value in wanted.items()) and found
+            row = self.store.get(shot_id)
+            found = row.summary._asdict() | {"closed": row.closed}
+            return not row.untaken and found.items() >= wanted.items() and row.summary
 
         return until(entry, f"the shot to have {wanted}", timeout_s)
 

@@ -39,7 +39,9 @@ def test_a_shot_renders_with_its_own_variables_and_they_stay_private(night):
     assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o700, 0o600, 0o666, 0o640]
     assert b"first-hush" in (night.queue / "queue.db").read_bytes()
     night.on_page(shots[0], state="done", foreground=False)
-    for path in (each for each in night.farm.home.rglob("*") if each.is_file()):
+    for path in (
+        each for each in night.farm.home.rglob("*") if each.is_file() and "copies" not in each.parts
+    ):
         assert not re.search(b"-hush|LICENCE", path.read_bytes()), path
     assert "-hush" not in night.shots("show", shots[0], "--json")
 
@@ -67,7 +69,7 @@ def test_the_next_shot_takes_the_card_that_a_last_frame_leaves_idle(night):
     first = night.submit("--frames 1", "hold")
     night.started(1)
     night.shots("wait", night.submit("--frames 11-12"))
-    assert night.store.get(first).state == "rendering"
+    assert night.summary(first).state == "rendering"
 
 
 def test_pause_resume_and_cancel_keep_every_picture(night):
@@ -118,6 +120,12 @@ def test_redo_renders_the_failed_frames_or_a_range_and_nothing_else(night):
     night.on_page(shot, state="done", frames_done=5)
     assert "has no frames -2--1" in night.shots("redo", shot, "-2--1", status=2)
     shutil.rmtree(night.folder / "farmd-logs")
+    night.shots("redo", shot, "--frames", "1")
+    night.shots("wait", shot)
+    assert night.painted() == [1]
+    until(lambda: not night.runners(), "the runner to leave")
+    shutil.rmtree(night.folder / "farmd-logs")
+    (night.queue / f"journal-{shot}.jsonl").unlink()
     assert "has lost its record" in night.shots("redo", shot, "--frames", "1", status=2)
 
 
@@ -131,7 +139,7 @@ def test_redo_also_renders_the_frame_that_was_running_again(night):
     assert sorted(night.painted()) == [1, 1, 2, 2, 3]
 
 
-def test_pictures_that_are_deleted_or_changed_are_rendered_after_a_pause_and_else_named(night):
+def test_pictures_that_are_deleted_or_changed_are_rendered_again_and_after_the_end_named(night):
     night.plan(f3=["hold"])
     shot = night.submit_command(f"--frames 1-4 --gpus 1 --output {OUTPUT}", *PAINT)
     until((night.folder / "tries-3").exists, "frame 3 to start")
@@ -141,9 +149,11 @@ def test_pictures_that_are_deleted_or_changed_are_rendered_after_a_pause_and_els
     night.shots("resume", shot)
     night.picture(2).unlink()
     night.touch("go")
-    assert "pictures of frame 2 have been moved or deleted" in night.shots("wait", shot)
-    assert sorted(night.painted()) == [1, 1, 2, 3, 4]
+    night.shots("wait", shot)
+    assert sorted(night.painted()) == [1, 1, 2, 2, 3, 4]
+    night.picture(2).unlink()
     night.picture(4).write_bytes(picture(4, side=20))
+    assert "pictures of frame 2 have been moved or deleted" in night.shots("wait", shot)
     assert "pictures of frame 4 have been changed" in night.shots("show", shot)
 
 
@@ -168,7 +178,7 @@ def test_the_api_steers_a_queued_shot_and_its_pause_outlasts_the_runner(night):
     held = night.started(2)
     night.on_page(shot, state="rendering", alive=True)
     night.farm.http.post(f"/shots/{shot}/pause").raise_for_status()
-    night.reaches(shot, state="paused")
+    night.reaches(shot, state="rendering", pause_asked=True)
     night.kill_runner()
     assert night.listed()[shot]["state"] == "paused"
     night.on_page(shot, state="paused", frames_rendering=0, alive=True)
@@ -206,7 +216,7 @@ def test_a_bad_shot_is_refused_at_once_and_nothing_is_stored(new_farm, tmp_path)
 
         shot = night.submit("--frames 1", "hold")
         assert "limits.priority" in night.shots("priority", shot, "11", status=69)
-        assert night.store.get(shot).priority == 0
+        assert night.summary(shot).priority == 0
         farm.env["FARMD_TOKEN"] = (farm.home / "admin-token").read_text().strip()
         assert "has priority 11" in night.shots("priority", shot, "11")
 

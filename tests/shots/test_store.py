@@ -10,20 +10,28 @@ from alembic.script import ScriptDirectory
 
 from farmd.assets import asset_folder
 from farmd.protocol import UsageError
-from farmd.shots import entry as commands
+from farmd.render.rules.entries import Action, Request
+from farmd.render.rules.summary import Summary
+from farmd.render.shot import Shot
 from farmd.shots import specs
 from farmd.shots import store as store_module
 from farmd.shots.database import REVISIONS, NewerStoreError, StoreError, damaged_files
 from farmd.shots.entry import Entry, find, with_finish_times
 from farmd.shots.folder import prepare
-from farmd.shots.store import Spec, Store
+from farmd.shots.specs import StoredSpec
+from farmd.shots.store import Standing, Store
+from farmd.states import ShotState
 
 pytestmark = pytest.mark.fast
-SPEC = Spec(1, "{}" + " " * 9000)
+SPEC = StoredSpec(1, "{}" + " " * 9000)
 
 
-def entry(shot_id, name="shot", **fields):
-    return Entry(shot_id, name, "hash", 0, 100, **fields)
+def entry(shot_id, name="shot", number=0, **fields):
+    return Entry(shot_id, name, "hash", 0, Summary(100, **fields), number)
+
+
+def ended(shot_id, **fields):
+    return Standing(shot_id, Summary(100, ShotState.DONE, **fields), is_published=True)
 
 
 def filled(tmp_path, count=3):
@@ -54,7 +62,7 @@ def test_the_listed_revisions_are_those_of_the_migrations():
         lambda path: path.write_bytes(path.read_bytes()[:-8192] + b"\xff" * 8192),
         lambda path: execute(path, "DROP TABLE shots"),
         lambda path: execute(path, "DROP TABLE alembic_version"),
-        lambda path: execute(path, "UPDATE shots SET redos = '[1,'"),
+        lambda path: execute(path, "UPDATE shots SET requests = '[1,'"),
         lambda path: execute(path, "UPDATE shots SET name = CAST(x'ff' AS TEXT)"),
     ],
     ids=["empty", "cut", "random", "last pages", "no table", "foreign", "bad JSON", "bad text"],
@@ -85,7 +93,7 @@ def test_a_newer_or_a_busy_store_is_not_taken_for_a_damaged_one(tmp_path):
 def test_a_deleted_folder_is_not_made_again(tmp_path):
     store, path = filled(tmp_path)
     path.parent.rename(tmp_path / "moved")
-    for use in store.open_revisions, lambda: store.add(entry("new"), SPEC):
+    for use in lambda: store.changes(0), lambda: store.add(entry("new"), SPEC):
         with pytest.raises(StoreError):
             use()
     assert not path.parent.exists()
@@ -93,9 +101,29 @@ def test_a_deleted_folder_is_not_made_again(tmp_path):
 
 def test_an_ending_does_not_overwrite_a_redo_that_came_first(tmp_path):
     store, _ = filled(tmp_path, 1)
-    store.change("id0", lambda each: commands.redone(each, "5"))
-    assert not store.save({("id0", 1): {"state": "done", "closed": True}})
-    assert store.open_revisions() == {"id0": 2}
+    store.ask("id0", Request(Action.REDO, 0, frames="5"))
+    assert not store.save([ended("id0", ended_at=1)])["id0"].is_over
+    assert store.needs_runner()
+    assert store.save([ended("id0", ended_at=2, request_taken=1)])["id0"].closed
+
+
+def test_a_request_stays_until_the_journal_that_took_it_is_on_the_disk(tmp_path):
+    store, _ = filled(tmp_path, 1)
+    store.ask("id0", Request(Action.PAUSE, 0))
+    taken = Standing("id0", Summary(100, request_taken=1), is_durable=False)
+    assert [each.action for each in store.save([taken])["id0"].requests] == [Action.PAUSE]
+    assert store.save([taken._replace(is_durable=True)])["id0"].requests == ()
+    assert store.ask("id0", Request(Action.RESUME, 0)).last_request == 2
+
+
+def test_the_runner_reads_only_what_is_new_even_after_a_removal(tmp_path):
+    store, _ = filled(tmp_path)
+    entries, last = store.changes(-1)
+    assert (len(entries), store.changes(last)) == (3, ([], last))
+    store.save([ended("id2", ended_at=1)])
+    assert store.remove("id2")
+    store.ask("id0", Request(Action.PAUSE, 0))
+    assert [each.id for each in store.changes(last)[0]] == ["id0"]
 
 
 def test_a_full_queue_refuses_and_only_the_oldest_ended_shots_are_forgotten(tmp_path, monkeypatch):
@@ -105,7 +133,7 @@ def test_a_full_queue_refuses_and_only_the_oldest_ended_shots_are_forgotten(tmp_
     with pytest.raises(UsageError, match="3 unfinished shots at most"):
         store.add(entry("late"), SPEC)
     assert not store.remove("id0")
-    store.save({(f"id{n}", 1): {"state": "done", "closed": True, "ended_at": 9 - n} for n in (1, 2)})
+    store.save([ended(f"id{n}", ended_at=9 - n) for n in (1, 2)])
     store.add(entry("late"), SPEC)
     assert [each.id for each in store.entries()] == ["id0", "id1", "late"]
     with pytest.raises(UsageError):
@@ -124,12 +152,12 @@ def test_a_shot_is_named_by_its_id_or_its_start_or_a_unique_name():
 def test_a_waiting_shot_has_a_finish_time_only_if_every_pace_before_it_is_known():
     entries = [
         entry("overtaken", number=1, frames_done=50, frames_per_hour=100),
-        entry("paused", number=2, state="paused", frames_per_hour=1),
+        entry("paused", number=2, state=ShotState.PAUSED, frames_per_hour=1),
         entry("new", number=3),
         entry("behind the new one", number=4, frames_per_hour=100),
-        entry("urgent", number=5, priority=1, state="rendering", finish_at=1000),
+        entry("urgent", number=5, priority=1, state=ShotState.RENDERING, finish_at=1000),
     ]
-    times = [(each.id, each.finish_at) for each in with_finish_times(entries, now=400)]
+    times = [(each.id, each.summary.finish_at) for each in with_finish_times(entries, now=400)]
     assert times[:2] == [("urgent", 1000), ("overtaken", 2800)]
     assert [at for _, at in times[2:]] == [None] * 3
 
@@ -137,8 +165,10 @@ def test_a_waiting_shot_has_a_finish_time_only_if_every_pace_before_it_is_known(
 @pytest.mark.parametrize("number", range(1, specs.FORMAT + 1))
 def test_a_shot_that_any_release_stored_can_still_be_read(number):
     """A released sample is never edited. See `farmd/shots/specs.py`."""
-    shot = specs.unpack(Spec(number, (Path(__file__).with_name("formats") / f"{number}.json").read_text()))
-    assert (shot.name, shot.frames, shot.priority, shot.prepared.env["LICENCE"]) == ("hero", "1-6", 5, "key")
-    assert (shot.prepared.profile.name, bool(shot.warm)) == ("blender", True)
+    text = (Path(__file__).with_name("formats") / f"{number}.json").read_text()
+    spec = specs.unpack(StoredSpec(number, text))
+    assert (spec.name, spec.frames, spec.cards.priority, spec.env["LICENCE"]) == ("hero", "1-6", 5, "key")
+    shot = Shot(spec._replace(run=spec.run._replace(profile_folders=())))
+    assert (shot.launch.prepared.profile.name, bool(shot.launch.warm)) == ("blender", True)
     assert Path(shot.files(3)[0]).name == "f_003.png"
-    assert specs.unpack(specs.pack(shot)) == shot
+    assert specs.unpack(specs.pack(spec)) == spec

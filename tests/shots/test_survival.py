@@ -120,23 +120,24 @@ def test_after_an_upgrade_running_frames_finish_and_the_new_code_takes_over(nigh
     old = night.worker
     with open(installed / "__init__.py", "a") as file:
         file.write("\n__version__ += '+next'\n")
-    until(lambda: "upgraded" in (night.store.get(shot).reason or ""), "the runner to notice")
-    assert night.store.get(shot).state == "rendering"
+    until(lambda: "upgraded" in (night.summary(shot).reason or ""), "the runner to notice")
+    assert night.summary(shot).state == "rendering"
     night.touch("go")
     night.reaches(shot, state="done")
     assert not old.is_running()
     assert night.frames() == [1, 2, 3, 4]
 
 
-def test_a_runner_puts_its_shots_back_when_the_store_is_damaged_under_it(night):
+def test_a_store_that_is_damaged_in_mid_shot_is_set_aside_and_no_frame_is_lost(night):
     shot = night.submit("--frames 1-3", "hold")
     night.reaches(shot, frames_rendering=2)
     (night.queue / "rubbish").write_bytes(b"not a database" * 999)
     (night.queue / "rubbish").replace(night.queue / "queue.db")
-    until(lambda: [each.id for each in night.store.entries()] == [shot], "the shot to be put back")
+    until(lambda: not night.farm.leases("waiting"), "the shot to stop asking")
     night.touch("go")
+    until(lambda: not night.runners(), "the runner to leave")
     [aside] = night.queue.glob("queue-damaged-*.db")
-    assert str(aside) in night.shots("wait", shot)
+    assert str(aside) in night.shots("wait", night.submit("--frames 1-3 --resume", "hold"))
     assert aside.read_bytes() == b"not a database" * 999
     assert night.frames() == [1, 2, 3]
 
@@ -159,10 +160,11 @@ def test_after_a_reboot_a_shot_waits_for_its_disk_to_be_mounted(night):
     shot = night.submit("--frames 1", "hold")
     night.kill_runner()
     night.touch("go")
-    night.store.save({(shot, 1): {"submitted_at": 0}})  # before this boot
+    with contextlib.closing(sqlite3.connect(night.queue / "queue.db")) as database, database:
+        database.execute("UPDATE shots SET submitted_at = 0")  # before this boot
     away = night.folder.rename(night.folder.with_name("not mounted"))
     night.shots()
-    until(lambda: "after the reboot" in (night.store.get(shot).reason or ""), "the shot to wait")
+    until(lambda: "after the reboot" in (night.summary(shot).reason or ""), "the shot to wait")
     assert not night.folder.exists()
     away.rename(night.folder)
     night.reaches(shot, state="done", reason=None)

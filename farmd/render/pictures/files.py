@@ -1,26 +1,15 @@
 """What can be told about a frame's file without decoding it: is it there, has it changed, is it whole."""
 
+import contextlib
+import itertools
 import os
 from collections.abc import Iterable
-from enum import StrEnum
-from typing import NamedTuple
+
+from farmd.render.rules.checks import Fault, Stamp
 
 # A file that starts with one of these must end with its partner. Decoders forgive a missing end.
 _END_MARKERS = {b"\x89PNG": b"IEND\xaeB`\x82", b"\xff\xd8\xff": b"\xff\xd9"}
 _TAIL_BYTES = 1024
-
-
-class Fault(StrEnum):
-    MISSING = "missing"
-    EMPTY = "empty"
-    STALE = "stale"
-    DAMAGED = "damaged"
-    CLOSED = "closed"  # it cannot be opened, so it may be a good picture, and is never moved
-
-
-class Stamp(NamedTuple):
-    size: int
-    mtime_ns: int
 
 
 def stamps(paths: Iterable[str]) -> dict[str, Stamp | None]:
@@ -50,3 +39,14 @@ def quick_check(path: str, size: int | None = None) -> Fault | None:
         return Fault.EMPTY
     is_cut = any(head.startswith(start) and end not in tail for start, end in _END_MARKERS.items())
     return Fault.DAMAGED if is_cut or size not in (None, found_size) else None
+
+
+def move_aside(path: str) -> str | None:
+    """The new name, which no sequence's pattern matches. None if the file could not be moved."""
+    names = (f"{path}.bad{number if number > 1 else ''}" for number in itertools.count(1))
+    target = next(name for name in names if not os.path.lexists(name))
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            os.rename(path, target)
+            return target
+    return None

@@ -7,8 +7,9 @@ import sys
 from dataclasses import dataclass, replace
 
 from farmd.render import channel
-from farmd.render.pictures.files import Fault, Stamp, quick_check
+from farmd.render.pictures.files import quick_check
 from farmd.render.pictures.staleness import is_stale
+from farmd.render.rules.checks import Fault, FileCheck, Stamp
 
 # Other endings are not decoded: Houdini's `.pic`, for one, is not the `.pic` that OpenImageIO reads.
 _DECODED_ENDINGS = (
@@ -27,19 +28,6 @@ class Request:
     before: dict[str, Stamp | None]
     is_main: bool  # a black shadow pass is normal, so only the main picture is warned of
     wants_preview: bool
-
-
-@dataclass(frozen=True)
-class FileCheck:
-    path: str
-    fault: Fault | None = None
-    detail: str = ""  # the decoder's words for the damage
-    size: int = 0
-    mtime_ns: int = 0
-    warnings: tuple[str, ...] = ()
-    read: bool = False  # every pixel was decoded
-    unchecked: str | None = None  # why a picture that should have been decoded was not
-    preview: bytes | None = None
 
 
 def _is_decoded(path: str) -> bool:

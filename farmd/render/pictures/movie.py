@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
+from farmd.host.files import flush_files, flush_folder
 from farmd.host.power import lower_priority
 from farmd.host.system import find_executable
 from farmd.protocol import UsageError
 from farmd.render import channel
-from farmd.render.outputs import flush_files, flush_folder
 
 if TYPE_CHECKING:
     from farmd.render.pictures.decoding import Pixels
@@ -37,6 +37,7 @@ class Result(NamedTuple):
     failure: str | None = None
     holes: tuple[int, ...] = ()
     resized: tuple[int, ...] = ()
+    was_killed: bool = False  # so another try may well succeed
 
 
 def _rate(fps: float) -> str:
@@ -124,11 +125,11 @@ class _Reel:
                 yield last
 
 
-def _encode(request: Request, reel: _Reel, draft: str) -> str | None:
-    """Why it failed, if it did."""
+def _encode(request: Request, reel: _Reel, draft: str) -> Result | None:
+    """The failure, if there is one."""
     pictures = iter(reel)
     if (first := next(pictures, None)) is None:
-        return f"no picture can be read ({reel.unreadable})"
+        return Result(f"no picture can be read ({reel.unreadable})")
     command = _command(request.path, request.fps, first.shape[1], first.shape[0], request.env)
     if _format(request.path) in ("mp4", "mov"):
         command += ["-movflags", "+faststart"]  # it then plays while it downloads
@@ -146,7 +147,7 @@ def _encode(request: Request, reel: _Reel, draft: str) -> str | None:
         said.seek(0)
         # ffmpeg 5 exits with 0 after it fails to write a file's end, so any error that it prints counts.
         if (errors := said.read()) or status or not is_fed:
-            return f"ffmpeg failed ({_complaint(errors, status)})"
+            return Result(f"ffmpeg failed ({_complaint(errors, status)})", was_killed=status < 0)
     return None
 
 
@@ -168,7 +169,7 @@ def make(request: Request) -> Result:
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         if failure := _encode(request, reel, draft):
-            return Result(failure)
+            return failure
         flush_files([draft])
         os.replace(draft, path)
         flush_folder(os.path.dirname(path))

@@ -6,7 +6,7 @@ import tempfile
 import time
 from functools import lru_cache
 
-from farmd.render.pictures.files import Stamp
+from farmd.render.rules.checks import Stamp
 
 # FAT and some shares keep times in steps of two seconds. Other file systems trail the clock by a tick.
 _COARSE_SLACK_S, _FINE_SLACK_S = 2.0, 0.05

@@ -78,7 +78,7 @@ class FrameCommand:
 
     @property
     def differs_only_in_frames(self) -> bool:
-        """No scene, output or script changes with the piece, so the scene's answers hold for all frames."""
+        """No scene, output or script changes with the item, so the scene's answers hold for all frames."""
         return not any(
             placeholders_in(word) and without_placeholders(word).strip(".,-+x") for word in self._argv
         )

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from farmd.connect.address import daemon_address
 from farmd.connect.transport import Connection
-from farmd.profiles.arguments import CommandLine, frame_flag_mistake, with_args
+from farmd.profiles.arguments import frame_flag_mistake, with_args
 from farmd.profiles.hints import describe_chain, hints
 from farmd.profiles.model import Profile
 from farmd.protocol import UsageError
@@ -23,8 +23,10 @@ from farmd.render.rules.ranges import (
     name_frames,
     parse_frames,
 )
+from farmd.render.rules.spec import CardRequest, RunOptions, SceneFacts, Spec
 from farmd.render.scene import warm_plan
 from farmd.render.scene.command import FrameCommand
+from farmd.render.scene.launch import current_profile_folders
 from farmd.render.scene.probe import ProbeError, Scene, start_probe
 from farmd.render.shot import Shot, command_hash
 from farmd.renderers import SCENE_RELATIVE
@@ -110,8 +112,8 @@ def _checked_outputs(patterns: Sequence[str] | None, frames: int) -> tuple[str, 
     return tuple(os.path.expanduser(pattern) for pattern in patterns)
 
 
-def _refuse_movie(profile: Profile, scene: Scene, pieces: int, resume: bool) -> None:
-    if pieces > 1 or resume:  # the missing frames alone would replace the whole movie
+def _refuse_movie(profile: Profile, scene: Scene, items: int, resume: bool) -> None:
+    if items > 1 or resume:  # the missing frames alone would replace the whole movie
         raise UsageError(
             f"the scene writes a movie ({scene.movie}, {scene.movie_file}), and each start of the renderer "
             f"would replace it; {profile.advice.pictures} and use --movie FILE, "
@@ -119,20 +121,20 @@ def _refuse_movie(profile: Profile, scene: Scene, pieces: int, resume: bool) -> 
         )
 
 
-def _check_movie(shot: Shot, path: str, first_frame: int, scene: Scene | None) -> None:
+def _check_movie(shot: Shot, path: str, scene: Scene | None) -> None:
     if scene and scene.movie:
-        cure = shot.prepared.profile.advice.pictures
+        cure = shot.launch.prepared.profile.advice.pictures
         raise UsageError(f"--movie needs pictures, and the scene writes a movie itself; {cure}")
-    if not (shot.files(first_frame) or (shot.outputs is None and shot.prepared.profile.output.files)):
+    if not shot.may_know_files:
         raise UsageError("--movie needs to know the pictures; name them, as in --output out/shot.####.exr")
-    movie.check(path, shot.prepared.env)
+    movie.check(path, shot.spec.env)
 
 
 def _warn_of_skipping(shot: Shot, frames: Sequence[int], warn: Warn) -> None:
     if there := [frame for frame in frames if any(map(_is_picture, shot.files(frame)[:1]))]:
         warn(
             f"the scene does not overwrite pictures, and there are pictures of {name_frames(there)}; "
-            f"unless this shot made them, they will fail: {shot.prepared.profile.advice.overwrite}, "
+            f"unless this shot made them, they will fail: {shot.launch.prepared.profile.advice.overwrite}, "
             "or keep them with --skip-existing"
         )
 
@@ -141,19 +143,25 @@ def _is_picture(path: str) -> bool:
     return os.path.isfile(path) and os.path.getsize(path) > 0
 
 
-def _keeping_range(profile: Profile, argv: Sequence[str]) -> list[str]:
-    """Only for a scene that was asked. A user's script may set a range of its own, which this would undo."""
-    line = CommandLine(profile, argv).starting_with(profile.frames.keep_range_args)
-    return [*line.program, *line.options, *line.handed_on]
+def _card_request(prepared: PreparedTask, command: FrameCommand) -> CardRequest:
+    fields = prepared.task.want.fields()
+    if not (fields.get("label") or inherited_labels(prepared.env).get("label")) and command.scene_name:
+        fields["label"] = as_label(command.scene_name)
+    chosen = {name: fields[name] for name in CardRequest._fields if name in fields}
+    return CardRequest(**chosen)._replace(gpus=tuple(chosen["gpus"]) if "gpus" in chosen else None)
 
 
-def _with_label(prepared: PreparedTask, command: FrameCommand) -> tuple[PreparedTask, str]:
-    task = prepared.task
-    label = task.want.label or inherited_labels(prepared.env).get("label")
-    if not label and command.scene_name:
-        label = as_label(command.scene_name)
-        prepared = prepared._replace(task=task._replace(want=task.want._replace(label=label)))
-    return prepared, label or command.title
+def _run_options(prepared: PreparedTask) -> RunOptions:
+    chosen = prepared.task._asdict() | prepared.settings._asdict()
+    options = RunOptions(**{name: chosen[name] for name in RunOptions._fields if name in chosen})
+    return options._replace(profile_folders=current_profile_folders())
+
+
+def _scene_facts(command: FrameCommand, scene: Scene | None) -> SceneFacts:
+    facts = SceneFacts(tuple(command.existing_scenes()), warnings=tuple(scene.warnings) if scene else ())
+    if scene is None or scene.movie:
+        return facts
+    return facts._replace(outputs=tuple(scene.outputs) * command.differs_only_in_frames, has_own_range=True)
 
 
 def make_shot(task: Task, options: Options, warn: Warn) -> Shot:
@@ -180,8 +188,7 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Shot:
         warn("this command renders one frame at a time; --chunk needs {start} and {end}, no {frame}")
     for warning in scene.warnings if scene else ():
         warn(warning)
-    knows_files = bool(scene and command.differs_only_in_frames)
-    if scene and scene.movie and knows_files:
+    if scene and scene.movie and command.differs_only_in_frames:
         _refuse_movie(profile, scene, len(list(chunks(frames, chunk, command.takes_steps))), options.resume)
     choice = warm_plan.choose(
         profile,
@@ -189,43 +196,44 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Shot:
         warm=False if scene and scene.movie else options.warm,
         per_card=options.per_card,
         keep_data=options.keep_data,
-        chunk=options.chunk,
+        chunk=chunk if options.keep_data else options.chunk,
         has_placeholders=command.has_placeholders,
         frames=frames,
         engine=scene.engine if scene else None,
     )
-    prepared, name = _with_label(prepared, command)
-    identity = command_hash(folder, task.argv, frames)
-    shot = Shot(
+    cards, identity = _card_request(prepared, command), command_hash(folder, task.argv, frames)
+    spec = Spec(
         id=secrets.token_hex(6),
-        name=name,
+        name=cards.label or inherited_labels(prepared.env).get("label") or command.title,
+        argv=tuple(task.argv),
         folder=folder,
+        env=prepared.env,
+        url=daemon_address().url,
         frames=text,
         logs=os.path.abspath(options.logs or os.path.join("farmd-logs", f"{command.title}-{identity[:8]}")),
-        prepared=prepared,
-        url=daemon_address().url,
-        hash=identity,
+        cards=cards,
+        run=_run_options(prepared),
+        scene=_scene_facts(command, scene),
         chunk=1 if choice.warm else chunk,
         retries=options.retries,
         outputs=_checked_outputs(options.outputs, len(frames)),
-        scene_outputs=tuple(scene.outputs) if scene and knows_files and not scene.movie else (),
-        scenes=tuple(command.existing_scenes()),
         skip_existing=options.skip_existing,
         resume=options.resume,
         fresh=options.fresh,
-        cold_argv=tuple(_keeping_range(profile, choice.argv) if scene and not scene.movie else choice.argv),
-        warm=choice.warm,
+        warm=bool(choice.warm),
         per_card=choice.per_card,
-        fps=options.fps or (scene.fps if scene else None),
+        keep_data=options.keep_data,
         movie=options.movie and os.path.abspath(os.path.expanduser(options.movie)),
+        fps=options.fps or (scene.fps if scene else None),
         on_done=options.on_done,
     )
+    shot = Shot(spec)
     if options.skip_existing and not shot.files(frames[0]):
         raise UsageError(
             "--skip-existing needs to know the files; name them, as in --output out/shot.####.exr"
         )
-    if shot.movie:
-        _check_movie(shot, shot.movie, frames[0], scene)
+    if spec.movie:
+        _check_movie(shot, spec.movie, scene)
     if scene and not (scene.overwrite or options.skip_existing):
         _warn_of_skipping(shot, frames, warn)
     return shot
@@ -236,41 +244,38 @@ def within_inherited_cards(shot: Shot, connection: Connection) -> Shot:
 
     Raises FarmdError if they cannot serve. Working them out may start CUDA, so it is done once.
     """
-    prepared, want = shot.prepared, shot.prepared.task.want
+    spec, prepared = shot.spec, shot.launch.prepared
     with contextlib.closing(connection):
         if prepared.outer_grant(connection):  # refuses a --count that the lease cannot meet
-            every_card = prepared._replace(task=prepared.task._replace(want=want._replace(count=None)))
-            if outer := every_card.outer_grant(connection):
-                return shot._replace(outer_cards=tuple(card.uuid for card in outer.cards))
+            any_count = prepared.task._replace(want=prepared.task.want._replace(count=None))
+            if outer := prepared._replace(task=any_count).outer_grant(connection):
+                return Shot(spec, outer_cards=tuple(card.uuid for card in outer.cards))
         request = prepared.request(connection)
-    want = want._replace(within=request.get("within"), count=request.get("count"))
-    return shot._replace(prepared=prepared._replace(task=prepared.task._replace(want=want)))
+    within = tuple(request.get("within", ())) or None
+    return Shot(spec._replace(cards=spec.cards._replace(within=within, count=request.get("count"))))
 
 
 def describe(shot: Shot) -> Iterator[str]:
     """The lines of `--dry-run`."""
-    frames, profile = parse_frames(shot.frames), shot.prepared.profile
-    command = FrameCommand(profile, shot.cold_argv)
-    yield f"shot {shot.name}: {count_frames(len(frames))}, {format_frames(frames)}"
-    yield f"profile: {profile.name}"
-    yield from describe_chain(profile, shot.argv)
-    many = "as many as help" if shot.per_card is None else shot.per_card
-    yield f"renderers: {'warm' if shot.warm else 'cold'}; on each card: {many}"
-    yield f"logs: {shot.shown(shot.logs)}"
+    spec, frames, (prepared, command, warm) = shot.spec, shot.frames, shot.launch
+    yield f"shot {spec.name}: {count_frames(len(frames))}, {format_frames(frames)}"
+    yield f"profile: {prepared.profile.name}"
+    yield from describe_chain(prepared.profile, spec.argv)
+    yield f"renderers: {'warm' if warm else 'cold'}; on each card: {spec.per_card or 'as many as help'}"
+    yield f"logs: {shot.shown(spec.logs)}"
     if shot.files(frames[0]):
         for frame in dict.fromkeys((*frames[: _FILES_SHOWN - 1], frames[-1])):
             yield f"files of frame {frame}: {', '.join(shot.files(frame))}"
-    elif shot.outputs is None and profile.output.files:
+    elif shot.may_know_files:
         yield "files: whichever the renderer's log names"
     else:
         yield "files: unknown, so the frames will be unchecked; --output names them"
-    if shot.movie:
-        yield f"movie: {shot.movie}"
-    if shot.on_done:
-        yield f"when the shot ends: {shot.on_done}"
-    if shot.warm:
-        yield f"command of a warm renderer: {shlex.join(shot.warm.argv)}"
+    if spec.movie:
+        yield f"movie: {spec.movie}"
+    if spec.on_done:
+        yield f"when the shot ends: {spec.on_done}"
+    if warm:
+        yield f"command of a warm renderer: {shlex.join(warm.argv)}"
     if command.takes_frames:
-        first = next(chunks(frames, shot.chunk, command.takes_steps))
-        cold = "cold " if shot.warm else ""
-        yield f"{cold}command for {name_chunk(first)}: {shlex.join(command.for_chunk(first))}"
+        first = next(chunks(frames, spec.chunk, command.takes_steps))
+        yield f"{'cold ' * bool(warm)}command for {name_chunk(first)}: {shlex.join(command.for_chunk(first))}"

@@ -1,4 +1,4 @@
-"""The engine's own line to the daemon: it reads the cards, and reports how each try was judged.
+"""A shot's own line to the daemon: it reads the cards, and reports how each try was judged.
 
 A thread does the talking, so a daemon that is slow or away never keeps a card waiting for a frame.
 """
@@ -14,6 +14,7 @@ from farmd.connect.transport import Connection
 from farmd.protocol import lease_path
 from farmd.render.messages import Granted
 from farmd.render.rules.schedule import Cards
+from farmd.render.rules.spec import CardRequest
 from farmd.wrapper.nested import suits
 from farmd.wrapper.task import Want
 
@@ -34,6 +35,7 @@ def _is_leaving(gpu: dict[str, Any]) -> bool:
 class DaemonLink:
     def __init__(self, url: str) -> None:
         self.gpus: list[dict[str, Any]] = []  # as last read, and replaced whole
+        self._worked_out: tuple[object, dict[CardRequest, Cards]] = None, {}
         self._address = daemon_address(url)
         self._own_leases: deque[str] = deque(maxlen=_LEASES_REMEMBERED)
         self._unsent: deque[tuple[str, dict[str, Any], str]] = deque()
@@ -73,7 +75,15 @@ class DaemonLink:
         if lease_id and lease_id not in self._own_leases:
             self._own_leases.append(lease_id)
 
-    def cards_for(self, want: Want) -> Cards:
+    def cards_for(self, request: CardRequest) -> Cards:
+        """As of the last reading."""
+        if self._worked_out[0] is not self.gpus:
+            self._worked_out = self.gpus, {}
+        if request not in (known := self._worked_out[1]):
+            known[request] = self._cards_for(Want(**request._asdict()))
+        return known[request]
+
+    def _cards_for(self, want: Want) -> Cards:
         inherited = Want(gpus=want.within)
         suitable = [gpu for gpu in self.gpus if suits(gpu, want) and suits(gpu, inherited)]
         in_service = [gpu for gpu in suitable if gpu["state"] in _IN_SERVICE and not _is_leaving(gpu)]

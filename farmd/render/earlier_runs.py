@@ -1,0 +1,125 @@
+"""What a shot takes over from earlier runs of its command, by their records beside the logs."""
+
+import contextlib
+import glob
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from farmd.host.system import lock_exclusively
+from farmd.protocol import TryAgainError, UsageError
+from farmd.render.pictures.files import stamps
+from farmd.render.records import DamagedError, read_record
+from farmd.render.rules.entries import TookStock, Verdict
+from farmd.render.rules.state import State
+from farmd.render.shot import Shot, command_hash
+
+
+class Inheritance(NamedTuple):
+    stock: TookStock
+    done: dict[int, Verdict]
+    untrusted_ns: dict[int, tuple[int, ...]]  # by frame, as in `Verdict`
+    note: str | None = None  # what was decided, for the user
+
+
+class CommandLock:
+    """Keeps two runs of one command from rendering the same frames."""
+
+    def __init__(self, shot: Shot) -> None:
+        self._spec, self._path = shot.spec, f"{shot.record_stem}.lock"
+        self._descriptor: int | None = None
+
+    def take(self) -> None:
+        """Raises TryAgainError if another run has it, or OSError."""
+        self.release()
+        os.makedirs(self._spec.logs, exist_ok=True)
+        self._descriptor = lock_exclusively(self._path)
+        if self._descriptor is None:
+            raise TryAgainError(f"this command is being rendered already, with its logs in {self._spec.logs}")
+
+    def renew(self) -> None:
+        """If the logs were deleted. A share that is away must not be made again on the local disk."""
+        if not os.path.exists(self._path) and os.path.isdir(self._spec.folder):
+            with contextlib.suppress(TryAgainError):
+                self.take()
+
+    def release(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def _oldest_first(pattern: str) -> list[str]:
+    found = stamps(path for path in glob.glob(pattern) if path.endswith((".json", ".jsonl")))
+    return [path for _, path in sorted((stamp.mtime_ns, path) for path, stamp in found.items() if stamp)]
+
+
+def _other_ranges(shot: Shot, since: float) -> Iterator[State]:
+    """The runs of this command over other frames. What they did before `since` has been done anew."""
+    spec, suffix = shot.spec, f"-{shot.hash[:8]}"
+    # The default folder is one for each range.
+    folder = f"{glob.escape(spec.logs.removesuffix(suffix))}{'-*' * spec.logs.endswith(suffix)}"
+    for path in _oldest_first(os.path.join(folder, "record-*")):
+        with contextlib.suppress(OSError, DamagedError, UsageError):
+            if path.startswith(shot.record_stem) or os.path.getmtime(path) < since:
+                continue
+            record = read_record(path)
+            state = State(0, entries=record.entries)
+            # Format 1 has only a hash that includes the range, which a finished run gives away.
+            finished = command_hash(spec.folder, spec.argv, state.verdicts)
+            if record.any_range == shot.any_range_hash or record.command == finished:
+                yield state
+
+
+def _run_at(shot: Shot, path: str) -> State:
+    record = read_record(path)
+    if record.command != shot.hash:
+        raise DamagedError
+    return State(0, entries=record.entries)
+
+
+def _from(
+    shot: Shot, stock: TookStock, runs: list[State], kept: list[State], note: str | None
+) -> Inheritance:
+    wanted = set(shot.frames)
+    return Inheritance(
+        stock._replace(began_at=min([stock.began_at, *(run.pictures_since for run in kept if run.stock)])),
+        {each.frame: each for run in kept for each in run.done_verdicts() if each.frame in wanted},
+        {f: each.untrusted_ns for run in runs for f, each in run.verdicts.items() if each.untrusted_ns},
+        note,
+    )
+
+
+def inherit(shot: Shot) -> Inheritance:
+    """Raises OSError, or UsageError for a record that a later release wrote."""
+    spec = shot.spec
+    scenes = [
+        stamps([path])[path] for path in map(shot.absolute, shot.launch.command.scene_paths(shot.frames))
+    ]
+    stock = TookStock(hashlib.sha256(json.dumps(scenes).encode()).hexdigest(), time.time())
+    if shot.is_submitted:
+        with contextlib.suppress(FileNotFoundError, DamagedError):  # it was away when the shot was opened
+            own = [_run_at(shot, shot.record_path)]
+            return _from(shot, stock, own, own, None)
+    paths = [] if spec.fresh else _oldest_first(f"{glob.escape(shot.record_stem)}*")
+    try:
+        runs = [_run_at(shot, path) for path in paths[-1:]]
+    except DamagedError:
+        return _from(shot, stock, [], [], f"rendering afresh, since the record {paths[-1]} is damaged")
+    last = runs[0] if runs else None
+    if spec.resume or spec.skip_existing:
+        runs += _other_ranges(shot, last.pictures_since if last else 0)
+    if spec.resume:
+        return _from(
+            shot, stock, runs, runs, None if runs else "there is no earlier run of this command to resume"
+        )
+    if not (last and last.done):
+        return _from(shot, stock, runs, [], None)
+    if not last.stock or last.stock.scenes != stock.scenes:
+        return _from(shot, stock, runs, [], "rendering afresh, since the scene file has changed")
+    if {each.frame for each in last.done_verdicts()} >= set(shot.frames):
+        return _from(shot, stock, runs, [], "rendering afresh, since the last run of this command finished")
+    return _from(shot, stock, runs, [last], None)

@@ -1,0 +1,247 @@
+"""A shot's process. `farmd render` runs this loop itself, and a runner starts one for each active shot.
+
+Every decision is made on the thread that calls `run`, which never touches the shot's disks. Workers, checks,
+signals and requests only post to its mailbox. Each round saves the journal, and then shows the state.
+"""
+
+import contextlib
+import signal
+import time
+from collections.abc import Callable, Collection, Iterator
+
+from farmd.protocol import DAEMON_AWAY_S, EXIT_TRY_AGAIN
+from farmd.render import report
+from farmd.render.context import Context
+from farmd.render.finish import Finish
+from farmd.render.frames import Frames
+from farmd.render.leases import Leases
+from farmd.render.publish import Heard, Publisher
+from farmd.render.rules.entries import Action, Held, Opened, Request, Step, Working
+from farmd.render.rules.items import Uuids
+from farmd.render.stock import Stock
+
+_TICK_S = 0.25
+_RATES_EVERY_S = 5
+_BETWEEN_LEASES_S = 1  # a shorter time without a card is only a hand-over
+_SLOW_STOCK_S = 10  # after this, the user's next shot does not wait for it
+_HUNG_TRY_S = 15  # a try that shows no life for this long, while its disk hangs, gives its card back
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+
+
+class ShotLoop:
+    def __init__(self, context: Context, runner: str, mounting_s: float = 0) -> None:
+        """`runner` is the name under which the daemon hears of the shot. `mounting_s` is for `Stock`."""
+        self.context, self.state, shot = context, context.state, context.shot
+        self.frames = Frames(context)
+        self.stock, self.leases = Stock(context, self.frames, mounting_s), Leases(context, self.frames)
+        self.finish = Finish(context)
+        self.publisher = Publisher(shot.spec.url, runner, self._post_heard, not shot.is_submitted)
+        self.taken: Collection[str] | None = None  # the cards that the user's earlier shots want, if any do
+        self.has_turn = True  # some card that it could use is not among those
+        self.wants: Uuids | None = None  # as `Leases.dispatch` gives it
+        self.is_leaving = False  # another process will go on with the shot, so no more frames start
+        context.journal.add(Opened())
+        self.summary = self.frames.summary()
+        self._signals: list[int] = []
+        self.is_signalled = self._has_reported = False
+        self._began_at = self._worked_at = time.monotonic()
+        self._shown_at = -float("inf")
+        self._stopping_since: float | None = None
+
+    # What comes from outside
+
+    def take(self, request: Request) -> None:
+        state, context = self.state, self.context
+        if state.has_taken(request):
+            return
+        was_stopping, was_paused = state.is_stopping, state.is_paused
+        changed = context.journal.add(request)
+        if not state.steps:
+            self.finish.drop()
+        if state.cancel and not (was_stopping or self.is_signalled):
+            context.say("the shot was cancelled; running frames are stopped, and finished ones stay", True)
+        elif state.is_paused and not was_paused:
+            context.say(f"paused{' from the dashboard or the API' * bool(request.daemon_number)}", True)
+        elif request.action == Action.RESUME and state.may_render:
+            context.say("resumed")
+            context.disks.forget_missing()
+            self.stock.look_for_lost(time.monotonic())
+        if self.stock.is_taken:
+            self.frames.plan(changed)
+
+    def _post_heard(self, heard: Heard) -> None:
+        self.context.mailbox.post(self._on_heard, heard)
+
+    def _on_heard(self, heard: Heard) -> None:
+        if heard.refusal:
+            restart = "if farmd has been upgraded, restart the daemon"
+            self.context.warn(f"the dashboard cannot show this shot ({heard.refusal}); {restart}")
+        # A submitted shot's requests go through its queue, which puts them in order with its user's commands.
+        if not self.context.shot.is_submitted and (request := heard.requests.get(self.context.spec.id)):
+            self.take(request)
+
+    def stop(self, number: int = signal.SIGTERM) -> None:
+        """As on that signal. A submitted shot goes on in its next process."""
+        if self.is_signalled:
+            if number == signal.SIGINT:
+                self.leases.kill()
+            return
+        self.is_signalled, self.is_leaving = True, self.context.shot.is_submitted
+        if not self.is_leaving:
+            self.context.say("stopping; Ctrl+C again kills the renderers at once", True)
+            self.take(Request(Action.CANCEL, time.time(), exit_status=128 + number))
+        self.leases.stop("the shot was stopped")
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self._signals.append(number)
+        self.context.mailbox.wake()
+
+    @contextlib.contextmanager
+    def _signals_heeded(self) -> Iterator[None]:
+        numbers = [getattr(signal, name) for name in _STOP_SIGNALS if hasattr(signal, name)]
+        heeded = (number for number in numbers if signal.getsignal(number) != signal.SIG_IGN)
+        handlers = {number: signal.signal(number, self._on_signal) for number in heeded}
+        try:
+            yield
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+    # The rounds
+
+    def run(self, show: Callable[[], object], is_over: Callable[[], bool]) -> None:
+        """Call on the main thread."""
+        context = self.context
+        with self._signals_heeded():
+            try:
+                while True:
+                    self._decide(time.monotonic())
+                    self._publish(time.monotonic())
+                    show()
+                    if is_over():
+                        return
+                    for action in context.mailbox.take(_TICK_S):
+                        while (
+                            self._signals
+                        ):  # first, since a renderer that got the signal too may exit with 0
+                            self.stop(self._signals.pop(0))
+                        action()
+            finally:
+                context.checker.close()
+                context.journal.flush(copies_too=True)
+                context.link.close()
+                self.publisher.close()
+
+    @property
+    def is_at_rest(self) -> bool:
+        """It holds nothing and is doing nothing, so the process could end now."""
+        state, finish = self.state, self.finish
+        has_ending = not (state.end or self.is_leaving) and (
+            state.is_stopping or not (state.left or state.hold)
+        )
+        has_command = finish.commands_running and not (self.is_signalled or (self.is_leaving and state.end))
+        is_rendering = self.leases.is_busy or self.frames.tries or state.card_since is not None
+        return not (is_rendering or has_ending or has_command or finish.is_clearing)
+
+    def _decide(self, now: float) -> None:
+        state, leases, stock = self.state, self.leases, self.stock
+        self._follow_disks(now)
+        may_render, self.wants = state.may_render and not self.is_leaving, None
+        is_wound_up = state.is_stopping or Step.COMMAND in state.steps
+        if not (is_wound_up or state.hold or self.is_leaving) and (
+            (may_render and self.has_turn) or not state.left
+        ):
+            stock.take(now)
+        if may_render and stock.is_taken:
+            self.wants = leases.dispatch(self.taken, now)
+        elif may_render and state.left and not stock.waiting_for:
+            self.wants = () if now < (stock.looking_since or now) + _SLOW_STOCK_S else None
+        if not (may_render and (leases.has_work or self.frames.tries or stock.is_busy)):
+            leases.finish()
+        self._follow_stop(now)
+        leases.tick(now)
+        self.frames.tick(now)
+        if self.is_leaving and Step.COMMAND not in state.steps:
+            self.finish.drop()
+        elif not (state.end or leases.is_busy or self.frames.tries) and (is_wound_up or self._is_whole(now)):
+            self._report_once(now)
+            self.finish.advance(now, self.is_signalled)
+        self._has_reported &= is_wound_up or not state.left
+        self._note_working(now)
+
+    def _is_whole(self, now: float) -> bool:
+        """Every frame has its verdict, and the finished pictures are still there."""
+        state, stock = self.state, self.stock
+        return stock.is_taken and not (state.left or state.hold or stock.is_busy) and stock.is_all_there(now)
+
+    def _follow_stop(self, now: float) -> None:
+        if not (self.state.cancel or self.is_signalled):
+            self._stopping_since = None
+            return
+        self._stopping_since = self._stopping_since or now
+        self.leases.stop("the shot was stopped")
+        if (
+            self.context.disks.hung(now)
+            or now > self._stopping_since + self.context.spec.run.grace_s + _HUNG_TRY_S
+        ):
+            self.frames.abandon_checks("the shot was stopped")
+
+    def _follow_disks(self, now: float) -> None:
+        context, hung = self.context, self.context.disks.hung(now)
+        context.hold(hung)
+        if context.disks.hung(now, _HUNG_TRY_S):
+            self.leases.stop("its disk does not answer", idle_since=now - _HUNG_TRY_S)
+            self.frames.abandon_checks("its disk does not answer")
+        if not (self.state.hold and context.trouble) or self.state.is_stopping:
+            return
+        trouble, since = context.trouble
+        if not hung and context.disks.has_passed(trouble):
+            context.journal.add(Held())
+            context.say("there is room on the disk again" if trouble.for_room else "the disk is back", True)
+        elif not (context.shot.is_submitted or trouble.for_room) and now > since + DAEMON_AWAY_S:
+            context.give_up(
+                EXIT_TRY_AGAIN, trouble.cause
+            )  # a script or a farm manager must not wait for ever
+
+    def _note_working(self, now: float) -> None:
+        state, was_working = self.state, self.state.card_since is not None
+        if is_working := self.leases.holds_a_card or bool(state.running):
+            self._worked_at = now
+        elif was_working and state.may_render and not (state.steps or self.is_leaving):
+            is_working = not state.left or now < self._worked_at + _BETWEEN_LEASES_S
+        if is_working != was_working:
+            self.context.journal.add(Working(is_working, round(time.time() - (now - self._worked_at), 3)))
+
+    def _report_once(self, now: float) -> None:
+        if self._has_reported:
+            return
+        self._has_reported, context, leases = True, self.context, self.leases
+        load = leases.busy_s / leases.measured_s if leases.measured_s else None
+        cards = (
+            report.name_cards(self.frames.indexes.values(), leases.is_simulated)
+            if self.frames.indexes
+            else None
+        )
+        for line in report.result(
+            context.shot, self.state, now - self._began_at, cards, load, self.stock.kept
+        ):
+            context.say(line)
+        if leases.cards_used or self.stock.kept or self.state.failed:
+            for line in report.problems(context.shot, self.state, context.warned, changed=self.stock.changed):
+                context.say(line, True)
+
+    def _publish(self, now: float) -> None:
+        context, journal, shot = self.context, self.context.journal, self.context.shot
+        if self.stock.is_taken and (shot.is_submitted or self.frames.indexes):
+            # An earlier run's record is kept until a frame starts.
+            journal.save_to(shot.record_path, self.stock.lock.renew)
+        for file in journal.files:
+            if file.error:
+                context.warn(f"cannot save {shot.shown(file.path)} ({file.error.strerror})")
+        changed = journal.flush()
+        summary = self.frames.summary(self.stock.waiting_for or self.leases.setbacks.waiting_for)
+        is_due = self._shown_at < 0 or (summary.frames_rendering and now > self._shown_at + _RATES_EVERY_S)
+        if changed or is_due or summary.without_rates() != self.summary.without_rates():
+            self.summary, self._shown_at = summary, now
+            previews, context.previews = context.previews, {}
+            self.publisher.show(shot.spec, summary, map(self.state.frame, changed), previews)

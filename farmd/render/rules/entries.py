@@ -1,0 +1,148 @@
+"""The lines of a shot's journal. They are a file format. Times are seconds since 1970."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from farmd.render.rules.spec import Spec
+from farmd.states import FrameState, ShotState
+
+
+class Action(StrEnum):
+    PAUSE = "pause"
+    RESUME = "resume"
+    CANCEL = "cancel"
+    REDO = "redo"
+    PRIORITY = "priority"
+
+
+class Step(StrEnum):
+    """What follows the last frame."""
+
+    MOVIE = "movie"
+    COMMAND = "command"
+
+
+class Opened(NamedTuple):
+    """A new process has the shot, so whatever the last one was doing has stopped."""
+
+
+class Request(NamedTuple):
+    action: Action
+    at: float
+    number: int = 0  # in the user's queue
+    daemon_number: int = 0  # if it came from the dashboard or the API
+    frames: str | None = None  # of a redo; None means the failed ones
+    priority: int = 0
+    exit_status: int = 143  # of a cancel: as after SIGTERM, unless another signal was the cause
+
+
+class TookStock(NamedTuple):
+    """Earlier runs and the pictures on the disk have been looked at."""
+
+    scenes: str  # a hash of the scene files' sizes and times
+    began_at: float  # of the first run, if this one resumes it
+
+
+class Working(NamedTuple):
+    """The shot has got a card, or has none any more."""
+
+    has_card: bool
+    at: float
+
+
+class Started(NamedTuple):
+    """A try at the frames of `range(*frames)`."""
+
+    frames: tuple[int, int, int]
+    tries: int
+    gpu_indexes: tuple[int, ...]
+    log: str
+    at: float
+
+
+class Verdict(NamedTuple):
+    """What has become of one frame. Its last verdict counts."""
+
+    frame: int
+    state: FrameState = FrameState.WAITING  # or done, or failed
+    tries: int = 0  # interrupted ones are not counted
+    reason: str | None = None  # why its last failed try failed, even if a later one passed
+    gpu_indexes: tuple[int, ...] = ()
+    lease_id: str | None = None
+    seconds: float | None = None
+    peak_memory_mib: int | None = None
+    receipt: str | None = None  # `stray` or `unused`, if the try missed its card
+    log: str | None = None
+    files: tuple[str, ...] = ()  # the main picture first
+    sizes: tuple[int, ...] = ()
+    checked: bool = False
+    warnings: tuple[str, ...] = ()  # a done frame with any is suspect
+    scene: float | None = None  # when the scene that it was made from was saved
+    at: float | None = None
+    untrusted_ns: tuple[int, ...] = ()  # the times of files that a failed try left whole but perhaps wrong
+
+    @property
+    def shown(self) -> FrameState:
+        if self.state != FrameState.DONE:
+            return self.state
+        return FrameState.SUSPECT if self.warnings else self.state if self.checked else FrameState.UNCHECKED
+
+
+class Warned(NamedTuple):
+    text: str
+
+
+class Held(NamedTuple):
+    """farmd has paused the shot because of a disk. With no reason, it goes on."""
+
+    reason: str | None = None
+    for_room: bool = False
+
+
+class GaveUp(NamedTuple):
+    """No more frames start, and the shot fails once the running ones have ended."""
+
+    exit_status: int
+    reason: str
+
+
+class Finishing(NamedTuple):
+    step: Step
+
+
+class Finished(NamedTuple):
+    step: Step
+    failed: bool = False
+    notes: tuple[str, ...] = ()
+    movie: str | None = None
+
+
+class Ended(NamedTuple):
+    state: ShotState
+    exit_status: int
+    at: float
+    reason: str | None = None
+    movie: str | None = None
+
+
+Entry = (
+    Opened
+    | Request
+    | TookStock
+    | Working
+    | Started
+    | Verdict
+    | Warned
+    | Held
+    | GaveUp
+    | Finishing
+    | Finished
+    | Ended
+)
+
+
+def first_entries(spec: Spec, now: float) -> list[Entry]:
+    return [
+        *map(Warned, spec.scene.warnings),
+        Request(Action.PRIORITY, now, priority=spec.cards.priority or 0),
+    ]

@@ -1,0 +1,27 @@
+"""The unit of work. An item is whatever one try renders: a frame, or a chunk of frames."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from farmd.render.rules.entries import Verdict
+from farmd.render.rules.ranges import chunks
+
+Uuids = tuple[str, ...]
+
+
+class Item(NamedTuple):
+    frames: range
+    failures: int = 0
+    failed_on: Uuids = ()  # the latest last
+    failed_at: float = 0
+    is_untrusted: bool = False  # a failed try may have left a picture that is whole but wrong
+
+
+def items_for(waiting: Iterable[Verdict], chunk: int, stepped: bool) -> Iterator[Item]:
+    """In the order given. Only frames with the same past share a chunk."""
+    for (tries, is_untrusted), alike in groupby(
+        waiting, key=lambda each: (each.tries, bool(each.untrusted_ns))
+    ):
+        for frames in chunks([each.frame for each in alike], chunk, stepped):
+            yield Item(frames, tries, is_untrusted=is_untrusted)

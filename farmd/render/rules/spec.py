@@ -1,0 +1,76 @@
+"""What the user asked for. This is a shot's stored form, so every field is a part of a file format."""
+
+from typing import Literal, NamedTuple
+
+from farmd.render.rules.placeholders import OutputName
+
+Words = tuple[str, ...]
+
+
+class CardRequest(NamedTuple):
+    """The fields of `POST /lease` that the user chose. None leaves the choice to the daemon."""
+
+    count: int | None = None  # type: ignore[assignment]  # hides tuple.count
+    gpus: Words | None = None
+    within: Words | None = None  # the cards that a farm manager granted
+    model: str | None = None
+    min_vram_gib: float | None = None
+    ram_gib: float | None = None
+    share_gib: float | None = None
+    mixed_models: bool | None = None
+    priority: int | None = None
+    label: str | None = None
+    job: str | None = None
+    owner: str | None = None
+
+
+class RunOptions(NamedTuple):
+    """The other options of `farmd run`, with the settings as they were at the submit."""
+
+    wait_s: float | None = None
+    timeout_s: float | None = None
+    renderer: str | None = None
+    mask: str | None = None
+    fence: bool = False
+    bind_cpus: bool = False
+    grace_s: float = 10
+    stall_s: float = 900
+    end_stalled: bool = False
+    opencue: Literal["cards", "count"] = "cards"
+    profile_folders: Words | None = None  # None: those that the settings name when the shot starts
+
+
+class SceneFacts(NamedTuple):
+    """What was known of the scene at the submit."""
+
+    files: Words = ()  # the scene files that were there
+    outputs: tuple[OutputName, ...] = ()  # the main picture first
+    has_own_range: bool = False  # it was asked, so the range that it was saved with can be put back
+    warnings: Words = ()
+
+
+class Spec(NamedTuple):
+    id: str
+    name: str
+    argv: Words
+    folder: str  # where the command runs
+    env: dict[str, str]
+    url: str  # the daemon's
+    frames: str  # a range, in the order in which they start
+    logs: str
+    umask: int = -1  # -1 keeps that of the process
+    cards: CardRequest = CardRequest()
+    run: RunOptions = RunOptions()
+    scene: SceneFacts = SceneFacts()
+    chunk: int = 1
+    retries: int = 1
+    outputs: Words | None = None  # --output; empty for `none`
+    skip_existing: bool = False
+    resume: bool = False
+    fresh: bool = False
+    warm: bool = False
+    per_card: int | None = 1  # None: as many as help
+    keep_data: bool = False
+    movie: str | None = None
+    fps: float | None = None
+    on_done: str | None = None

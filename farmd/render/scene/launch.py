@@ -1,0 +1,49 @@
+"""From a spec to the commands that start its renderer, with the profile as it is now."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from farmd import config
+from farmd.profiles.arguments import CommandLine
+from farmd.profiles.catalog import select_profile
+from farmd.render.messages import WarmCommand
+from farmd.render.rules.spec import Spec
+from farmd.render.scene import warm_plan
+from farmd.render.scene.command import FrameCommand
+from farmd.wrapper.task import PreparedTask, Task, Want
+
+
+class Launch(NamedTuple):
+    prepared: PreparedTask
+    command: FrameCommand  # the cold one, which a warm renderer falls back to
+    warm: WarmCommand | None
+
+
+def current_profile_folders() -> tuple[str, ...]:
+    home = config.home()
+    return tuple(config.profile_folders(home, config.read_settings(home).get("profiles_dir")))
+
+
+def launch_for(spec: Spec, frames: Sequence[int]) -> Launch:
+    """Raises FarmdError."""
+    run = spec.run
+    folders = current_profile_folders() if run.profile_folders is None else run.profile_folders
+    profile = select_profile(spec.argv, run.renderer, folders)
+    task = Task(spec.argv, Want(**spec.cards._asdict()), run.wait_s, run.timeout_s, run.renderer, run.mask)
+    settings = config.RunSettings(*(getattr(run, name) for name in config.RunSettings._fields))
+    choice = warm_plan.choose(
+        profile,
+        spec.argv,
+        warm=spec.warm,
+        per_card=spec.per_card or "auto",
+        keep_data=spec.keep_data,
+        chunk=spec.chunk,
+        has_placeholders=False,
+        frames=frames,
+        engine=None,
+    )
+    argv = choice.argv
+    if spec.scene.has_own_range:  # otherwise a user's script may set a range, which this would undo
+        line = CommandLine(profile, argv).starting_with(profile.frames.keep_range_args)
+        argv = [*line.program, *line.options, *line.handed_on]
+    return Launch(PreparedTask(task, spec.env, settings, profile), FrameCommand(profile, argv), choice.warm)

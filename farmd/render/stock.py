@@ -1,0 +1,258 @@
+"""Compares the journal with the disk: before the first frame, after a pause, and after the last frame.
+
+The looking is done in the background. A finding is dropped if its frame has changed meanwhile.
+"""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import NamedTuple
+
+from farmd.protocol import EXIT_USAGE, FarmdError, TryAgainError
+from farmd.render import disks
+from farmd.render.context import Context
+from farmd.render.disks import Trouble
+from farmd.render.earlier_runs import CommandLock, Inheritance, inherit
+from farmd.render.frames import Frames
+from farmd.render.pictures.files import move_aside, quick_check, stamps
+from farmd.render.rules.checks import Fault, FrameCheck
+from farmd.render.rules.entries import Verdict
+from farmd.render.rules.ranges import count_frames, name_frames
+from farmd.render.rules.verdict import done_with
+from farmd.states import FrameState
+
+_LOOK_AGAIN_S = 1
+_GONE = "{} had been done, but the files are missing now"
+
+
+class _Findings(NamedTuple):
+    known: Mapping[int, Verdict]  # the journal's verdicts when the looking began
+    inheritance: Inheritance | None
+    changes: list[Verdict]
+    gone: list[int]
+    to_read: list[Verdict]  # pictures from before, which may spare a render
+    missing_scene: str | None
+
+
+def _all_exist(paths: Sequence[str]) -> bool:
+    return bool(paths) and all(map(os.path.exists, paths))
+
+
+def _holds_untrusted_file(paths: Sequence[str], untrusted_ns: Sequence[int]) -> bool:
+    """A picture that somebody has made again since then has another time. Unknown files may be anything."""
+    if not (untrusted_ns and paths):
+        return bool(untrusted_ns)
+    return any(stamp and stamp.mtime_ns in untrusted_ns for stamp in stamps(paths).values())
+
+
+def compare_with_disk(done: Iterable[Verdict]) -> tuple[list[Verdict], list[Verdict]]:
+    """The frames whose pictures are gone or broken, and those whose pictures somebody has changed."""
+    lost, changed = [], []
+    for verdict in done:
+        if tuple(stamp and stamp.size for stamp in stamps(verdict.files).values()) != verdict.sizes:
+            if any(quick_check(path) not in (None, Fault.CLOSED) for path in verdict.files):
+                lost.append(verdict)
+            elif verdict.sizes:
+                changed.append(verdict)
+    return lost, changed
+
+
+class Stock:
+    def __init__(self, context: Context, frames: Frames, mounting_s: float) -> None:
+        """For `mounting_s`, a scene that is missing is taken to be on a share that is not mounted yet."""
+        self.lock = CommandLock(context.shot)
+        self.is_taken = False
+        self.waiting_for: str | None = None
+        self.looking_since: float | None = None
+        self.kept = 0  # pictures that were there and whole
+        self.changed: list[int] = []  # as of the last look
+        self._context, self._frames, self._state = context, frames, context.state
+        self._mounted_by = time.monotonic() + mounting_s
+        self._look_at = 0.0
+        self._unread = 0
+        self._lost_before: set[int] = set()
+        self._all_there_after: int | None = None  # the number of verdicts, when no picture was found missing
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.looking_since or self._unread)
+
+    # Before the first frame
+
+    def take(self, now: float) -> None:
+        if self.is_taken or self.looking_since or now < self._look_at:
+            return
+        context, spec, self.looking_since = self._context, self._context.spec, now
+        context.disks.watch(spec.logs, is_needed=False)
+        for folder in (spec.folder, *map(os.path.dirname, spec.scene.files)):
+            context.disks.watch(folder)
+        first, last = (context.shot.files(context.shot.frames[at]) for at in (0, -1))
+        for paths in zip(first, last, strict=True):
+            context.disks.watch(os.path.commonpath([*map(os.path.dirname, paths)]))
+        work = partial(self._look, dict(self._state.verdicts), self._state.stock is None)
+        context.mailbox.in_background(work, self._on_findings)
+
+    def _unmounted(self) -> Trouble | None:
+        spec, is_early = self._context.spec, time.monotonic() < self._mounted_by
+        needed = [spec.folder, *(spec.scene.files if is_early else map(os.path.dirname, spec.scene.files))]
+        if not (path := next((each for each in needed if not os.path.exists(each)), None)):
+            return None
+        if not is_early:
+            return disks.missing(path)
+        trouble = disks.missing(path, ", as a share may be after the reboot")
+        return trouble._replace(is_over=lambda: trouble.is_over() or time.monotonic() > self._mounted_by)
+
+    def _look(self, known: Mapping[int, Verdict], is_new: bool) -> _Findings | Trouble:
+        shot = self._context.shot
+        if trouble := self._unmounted():
+            return trouble
+        missing_scene = shot.launch.command.missing_scene(shot.spec.folder)
+        self.lock.take()
+        inheritance = inherit(shot) if is_new else None
+        found = _Findings(known, inheritance, [], [], [], missing_scene)
+        done, untrusted = (inheritance.done, inheritance.untrusted_ns) if inheritance else ({}, {})
+        for frame in shot.frames:
+            verdict = known.get(frame) or done.get(frame)
+            files = (verdict and verdict.files) or tuple(shot.files(frame))
+            if frame not in known and _holds_untrusted_file(files, untrusted.get(frame, ())):
+                found.changes.append(Verdict(frame, untrusted_ns=untrusted[frame]))
+            elif verdict and verdict.state == FrameState.DONE:
+                self._look_at_done(found, verdict, files)
+            elif shot.spec.skip_existing and not verdict and _all_exist(files):
+                found.to_read.append(Verdict(frame, files=files))
+        return found
+
+    @staticmethod
+    def _look_at_done(found: _Findings, verdict: Verdict, files: tuple[str, ...]) -> None:
+        sizes = verdict.sizes if len(verdict.sizes) == len(files) else (None,) * len(files)
+        is_as_it_was = not any(map(quick_check, files, sizes))
+        if not (is_as_it_was or _all_exist(files)):
+            found.changes.append(Verdict(verdict.frame))
+            found.gone.append(verdict.frame)
+            return
+        if verdict.frame not in found.known:
+            found.changes.append(verdict)
+        if not is_as_it_was:  # it may have been repaired by hand, so it is read, and not replaced
+            found.to_read.append(verdict._replace(files=files))
+
+    def _on_findings(self, future: "Future[_Findings | Trouble]") -> None:
+        context, self.looking_since, self.waiting_for = self._context, None, None
+        try:
+            found = future.result()
+        except FarmdError as error:
+            if isinstance(error, TryAgainError) and context.shot.is_submitted:
+                self.waiting_for, self._look_at = str(error), time.monotonic() + _LOOK_AGAIN_S
+            else:
+                context.give_up(error.exit_status, str(error))
+        except OSError as error:
+            where = f"{context.shot.shown(context.spec.logs)} ({error.strerror})"
+            context.give_up(EXIT_USAGE, f"cannot keep logs in {where}; name a folder with --logs")
+        else:
+            if isinstance(found, Trouble):
+                context.hold(found)
+            elif not self._state.is_stopping:
+                self._adopt(found)
+
+    def _adopt(self, found: _Findings) -> None:
+        context, state, frames = self._context, self._state, self._frames
+        self.is_taken, frames.missing_scene = True, found.missing_scene
+        for verdict in found.changes:
+            if state.verdicts.get(verdict.frame) is found.known.get(verdict.frame):
+                context.journal.add(verdict)
+        if inheritance := found.inheritance:
+            context.journal.add(inheritance.stock)
+            if note := inheritance.note or (inheritance.done and self._resumption()):
+                context.say(note)
+        if found.gone:
+            context.say(_GONE.format(name_frames(found.gone)), True)
+        if pictured := next((each for each in state.verdicts.values() if each.files), None):
+            context.disks.watch(os.path.dirname(pictured.files[0]), has_pictures=state.done > 0)
+        to_read = [(each, state.verdicts.get(each.frame)) for each in found.to_read]
+        to_read = [(each, now) for each, now in to_read if not now or now.state == FrameState.DONE]
+        frames.planned.update(each.frame for each, _ in to_read)
+        frames.plan(context.shot.frames)
+        if to_render := sum(len(item.frames) for item in frames.schedule.untried):
+            context.say(
+                f"rendering {count_frames(to_render)}; logs in {context.shot.shown(context.spec.logs)}"
+            )
+        self._unread += len(to_read)
+        context.mailbox.in_background(partial(self._read_in_turn, to_read), Future.result)
+
+    def _resumption(self) -> str:
+        done, total = self._state.done, self._state.total
+        if done == total:
+            return "nothing is missing: the last run of this command finished"
+        missing = count_frames(total - done)
+        return f"resuming: {done} of {total} done earlier, {missing} missing (--fresh renders them all)"
+
+    def _read_in_turn(self, to_read: Sequence[tuple[Verdict, Verdict | None]]) -> None:
+        """One at a time, so that new frames do not wait behind thousands of old ones."""
+        for old, known in to_read:
+            check = self._context.checker.check(old.files, None).result()
+            for path in check.broken:
+                move_aside(path)
+            self._context.mailbox.post(self._on_read, old, known, check)
+
+    def _on_read(self, old: Verdict, known: Verdict | None, check: FrameCheck) -> None:
+        context, frame = self._context, old.frame
+        self._unread -= 1
+        if self._state.verdicts.get(frame) is not known or self._state.end:
+            pass  # a redo has named it, or the shot has ended without it
+        elif check.failure:
+            context.say(f"frame {frame} is rendered again: {check.failure}")
+            context.journal.add(Verdict(frame))
+        else:
+            self.kept += 1
+            context.journal.add(done_with(old, check))
+            if check.preview:
+                context.previews[frame] = check.preview
+        self._frames.planned.discard(frame)
+        self._frames.plan([frame])
+
+    # Later
+
+    def is_all_there(self, now: float) -> bool:
+        """For the end. It starts a look if the last one is out of date."""
+        if self._all_there_after != self._state.judged and not self.is_busy:
+            self.look_for_lost(now, is_last=True)
+        return self._all_there_after == self._state.judged
+
+    def look_for_lost(self, now: float, is_last: bool = False) -> None:
+        """An artist may have thrown pictures away, or another program may have."""
+        if not self.is_taken or self.looking_since:
+            return
+        done, self.looking_since = self._state.done_verdicts(), now
+
+        def look() -> tuple[list[Verdict], list[Verdict], Trouble | None]:
+            lost, changed = compare_with_disk(done)
+            return lost, changed, self._context.disks.away_since(now) if lost and is_last else None
+
+        self._context.mailbox.in_background(look, partial(self._on_lost, self._state.judged, is_last))
+
+    def _on_lost(
+        self, judged: int, is_last: bool, found: "Future[tuple[list[Verdict], list[Verdict], Trouble | None]]"
+    ) -> None:
+        (lost, changed, trouble), context, state = found.result(), self._context, self._state
+        self.looking_since, self.changed = None, [each.frame for each in changed]
+        if trouble:
+            context.hold(trouble)
+            return
+        if is_last and not lost:
+            self._all_there_after = judged
+        again = []
+        for verdict in (
+            each for each in lost if state.verdicts[each.frame] is each and not state.is_stopping
+        ):
+            # Pictures that were moved to make room must not fill the disk again.
+            if is_last and (state.ran_out_of_room or verdict.frame in self._lost_before):
+                why = "its picture was moved or deleted after it had been checked"
+                context.journal.add(verdict._replace(state=FrameState.FAILED, reason=why, files=(), sizes=()))
+            elif not state.ran_out_of_room:
+                context.journal.add(Verdict(verdict.frame))
+                again.append(verdict.frame)
+        if again:
+            self._lost_before.update(again if is_last else ())
+            context.say(_GONE.format(name_frames(again)), True)
+            self._frames.plan(sorted(again))

@@ -1,0 +1,201 @@
+"""One try at an item, and all that is looked up on the disk for it. The functions may hang."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from farmd.host.files import flush_files
+from farmd.profiles.model import FailureKind
+from farmd.profiles.output import LoggedFile, files_by_frame
+from farmd.render import messages
+from farmd.render.context import Context
+from farmd.render.disks import Trouble, lack_of_room
+from farmd.render.pictures.files import move_aside, stamps
+from farmd.render.rules.checks import FrameCheck, Stamp
+from farmd.render.rules.entries import Verdict
+from farmd.render.rules.items import Item
+from farmd.render.rules.verdict import Evidence
+from farmd.render.shot import Shot
+from farmd.waiting import wait_until
+from farmd.wrapper.task import OWN_ENDS, Outcome
+
+_SAVING_S = 5  # a program that saves a scene may take the old file away first
+
+
+class Before(NamedTuple):
+    """The disk as it was just before the try."""
+
+    files: Mapping[str, Stamp | None] = {}
+    scene: float | None = None  # when the scene was last saved
+    lost_scene: str | None = None
+    trouble: Trouble | None = None  # which would explain that
+
+
+@dataclass(eq=False)
+class Try:
+    number: int
+    item: Item
+    lease: messages.Granted
+    log: str
+    expected: Mapping[int, Sequence[str]]
+    before: Before = field(default_factory=Before)
+    since: float | None = None  # on the monotonic clock, once the renderer has the item
+    started_at: float = field(default_factory=time.time)
+    # What the renderer's log has said so far.
+    frame: int | None = None
+    percent: float | None = None
+    logged: dict[int, list[LoggedFile]] = field(default_factory=dict)
+    has_failed: bool = False
+    # A chunk's frames count as they are saved.
+    saved: dict[int, tuple[Verdict, FrameCheck]] = field(default_factory=dict)
+    looked_at: int = 0  # how many of its frames
+    look_again_at: float = 0
+    ended: messages.Ended | None = None
+
+    @property
+    def indexes(self) -> tuple[int, ...]:
+        return tuple(index for index, _, _ in self.lease.cards)
+
+    @property
+    def uuids(self) -> tuple[str, ...]:
+        return tuple(uuid for _, uuid, _ in self.lease.cards)
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.ended.outcome if self.ended else Outcome(0)
+
+    @property
+    def is_running(self) -> bool:
+        return self.since is not None and self.ended is None
+
+    @property
+    def is_scenes_fault(self) -> bool:
+        return bool(self.ended and self.ended.failure_kind is FailureKind.SCENE)
+
+    @property
+    def fraction(self) -> float | None:
+        """How much of the item is rendered, if the renderer says."""
+        frames, part = self.item.frames, (self.percent or 0) / 100
+        if len(frames) == 1:
+            return None if self.percent is None else part
+        if self.frame is None or self.frame not in frames:
+            return len(self.saved) / len(frames) or None
+        return (frames.index(self.frame) + part) / len(frames)
+
+    def advance(self, event: messages.Advanced) -> None:
+        self.frame, self.percent, self.has_failed = event.frame, event.percent, event.has_failed
+        for frame, files in files_by_frame(event.files, self.item.frames).items():
+            self.logged.setdefault(frame, []).extend(files)
+
+
+def look_before(context: Context, one: Try) -> Before:
+    scenes = context.spec.scene.files
+    wait_until(lambda: all(map(os.path.exists, scenes)), _SAVING_S)
+    saved = stamps(scenes)
+    lost = next((path for path, stamp in saved.items() if stamp is None), None)
+    return Before(
+        stamps([one.log, *(path for paths in one.expected.values() for path in paths)]),
+        max((stamp.mtime_ns / 1e9 for stamp in saved.values() if stamp), default=None),
+        lost,
+        context.disks.away_since(time.monotonic() - _SAVING_S) if lost else None,
+    )
+
+
+def _written(one: Try, paths: Sequence[str]) -> list[str]:
+    return [path for path, stamp in stamps(paths).items() if stamp not in (None, one.before.files[path])]
+
+
+def _paths(shot: Shot, one: Try, frame: int, files: Sequence[LoggedFile]) -> Sequence[str]:
+    """The log is trusted over the scene, which a script may have changed. But it may leave a file out."""
+    expected = one.expected[frame]
+    if shot.spec.outputs is not None or not files:  # --output overrules the log
+        return expected
+    logged = [shot.absolute(file.path) for file in files]
+    # One picture makes a renderer skip the frame, whatever else is missing.
+    was_skipped = any(file.skipped and shot.absolute(file.path) in expected for file in files)
+    more = expected if was_skipped else _written(one, expected)
+    return sorted(dict.fromkeys([*logged, *more]), key=lambda path: path not in expected[:1])
+
+
+def look_for_saved(context: Context, one: Try) -> tuple[dict[int, FrameCheck], int]:
+    """The frames that a running chunk has finished, and how many of its frames need no other look."""
+    frames = one.item.frames
+    found: dict[int, FrameCheck] = {}
+    for at, frame in enumerate(frames[one.looked_at : -1], one.looked_at):
+        following, logged = frame + frames.step, one.logged.get(frame, ())
+        has_moved_on = following in one.logged or bool(_written(one, one.expected[following]))
+        has_moved_on |= one.frame is not None and one.frame > frame
+        expected = one.expected[frame]
+        if not (has_moved_on or (expected and len(_written(one, expected)) == len(expected))):
+            return found, at
+        if not (paths := _paths(context.shot, one, frame, logged)):
+            continue
+        check = context.checker.check(paths, one.started_at, one.before.files, is_patient=False).result()
+        if not has_moved_on and (check.failure or not all(file.read for file in check.files)):
+            return found, at  # it may still be being written
+        if not check.failure:
+            flush_files(paths)
+            found[frame] = check
+    return found, len(frames)
+
+
+def _as_reported(shot: Shot, one: Try, ended: messages.Ended) -> Evidence:
+    outcome = ended.outcome
+    exit_status = f"exit status {outcome.status}" if outcome.status else None
+    logged = files_by_frame(ended.files, one.item.frames) if outcome.failure else {}
+    return Evidence(
+        one.item,
+        ended.started_at,
+        failure=OWN_ENDS.get(outcome.code) or ended.card_fault or outcome.failure or exit_status,
+        # The daemon takes a faulty card out of service, so this cannot go on for ever.
+        interruption=ended.card_fault or ended.free_retry,
+        may_be_wrong=bool(ended.card_fault or outcome.failure),
+        expected=one.expected,
+        before=one.before.files,
+        skipped=frozenset(shot.absolute(file.path) for file in ended.files if file.skipped),
+        files_before_failure={
+            frame: len(files) for frame, files in logged.items() if not any(x.after_failure for x in files)
+        },
+    )
+
+
+def _check_files(context: Context, one: Try, tried: Evidence, ended: messages.Ended) -> dict[int, FrameCheck]:
+    """After a failure too, since a broken file must be moved aside and a chunk may be partly done."""
+    may_pass = tried.ran_well or len(one.item.frames) > 1
+    logged, checks, pending = files_by_frame(ended.files, one.item.frames), {}, {}
+    for frame in one.item.frames:
+        paths = _paths(context.shot, one, frame, logged.get(frame, ()))
+        earlier = one.saved[frame][1] if frame in one.saved else None
+        if earlier and stamps(paths) == {file.path: (file.size, file.mtime_ns) for file in earlier.files}:
+            checks[frame] = earlier
+        elif paths and (tried.ran_well or any(map(os.path.exists, paths))):
+            since = tried.started_at if may_pass and tried.skipped.isdisjoint(paths) else None
+            pending[frame] = context.checker.check(paths, since, one.before.files, preview=may_pass)
+    for frame, future in pending.items():
+        checks[frame] = future.result()
+        if not checks[frame].failure:  # the files may be in memory alone, and the journal is about to vouch
+            flush_files([file.path for file in checks[frame].files])
+    return checks
+
+
+def look_after(
+    context: Context, one: Try, failure: str | None, last_done: Verdict
+) -> tuple[Evidence, Trouble | None]:
+    """The evidence, and the trouble with a disk that would explain a failure. `failure` overrules the log."""
+    assert one.ended
+    tried = _as_reported(context.shot, one, one.ended)
+    tried = tried._replace(failure=failure or tried.failure)
+    checks = _check_files(context, one, tried, one.ended)
+    trouble = None
+    if not tried.interruption and (tried.failure or any(check.failure for check in checks.values())):
+        paths = [file.path for check in checks.values() for file in check.files]
+        paths = paths or [*one.expected[one.item.frames[0]]] or [*last_done.files]
+        folders = dict.fromkeys(map(os.path.dirname, paths)) or [context.spec.folder]
+        log_size = stamp.size if (stamp := one.before.files[one.log]) else 0
+        trouble = context.disks.away_since(one.since or 0) or lack_of_room(
+            folders, sum(last_done.sizes), one.log, log_size
+        )
+    moved = frozenset(path for check in checks.values() for path in check.broken if move_aside(path))
+    return tried._replace(checks=checks, moved=moved), trouble

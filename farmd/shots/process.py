@@ -1,0 +1,111 @@
+"""The process of one submitted shot. It runs the loop of `farmd render` while the shot is active."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from queue import SimpleQueue
+from typing import IO
+
+from farmd.host.system import prepare_console
+from farmd.render import channel
+from farmd.render.context import Context
+from farmd.render.journal import Journal
+from farmd.render.loop import ShotLoop
+from farmd.render.rules.entries import Request
+from farmd.render.shot import Shot
+from farmd.shots import specs
+from farmd.shots.folder import journal_path
+from farmd.shots.journals import read_journal
+from farmd.shots.messages import Begin, Leave, Report, Turn
+from farmd.text import printable
+
+_REPORT_EVERY_S = 1
+_LAST_LINES_S = 1
+
+
+class _ShotLog:
+    """`shot.log` gets what a terminal would. A thread writes it, since its disk may hang."""
+
+    def __init__(self, path: str) -> None:
+        self._lines: SimpleQueue[str | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._write, args=(path,), daemon=True)
+        self._thread.start()
+
+    def _write(self, path: str) -> None:
+        while line := self._lines.get():
+            with contextlib.suppress(OSError), open(path, "a", encoding="utf-8") as log:
+                log.write(line)
+
+    def say(self, text: str, important: bool = False) -> None:
+        self._lines.put(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(text)}\n")
+
+    def step(self, text: str) -> None:
+        """Each frame has a log of its own."""
+
+    def close(self) -> None:
+        self._lines.put(None)
+        self._thread.join(_LAST_LINES_S)
+
+
+class _Process:
+    def __init__(self, begin: Begin, turn: Turn, reports: IO[bytes]) -> None:
+        shot = Shot(specs.unpack(begin.spec), is_submitted=True)
+        self._journal = Journal(
+            shot.heading, shot.new_state(), read_journal(begin.queue_folder, shot, begin.entry)
+        )
+        self._log = _ShotLog(os.path.join(shot.spec.logs, "shot.log"))
+        self._loop = ShotLoop(Context(shot, self._journal, self._log), begin.runner, begin.mounting_s)
+        self._journal.save_to(journal_path(begin.queue_folder, shot.spec.id))
+        self._reports, self._reported_at = reports, 0.0
+        self._last: Report | None = None
+        self._hear(turn)
+        for request in begin.entry.requests:
+            self._hear(request)
+
+    def _hear(self, message: Turn | Leave | Request) -> None:
+        if isinstance(message, Turn):
+            self._loop.taken, self._loop.has_turn = message
+        elif isinstance(message, Leave):
+            self._loop.is_leaving = True
+        else:
+            self._loop.take(message)
+
+    def _listen(self, orders: IO[bytes]) -> None:
+        for message in channel.receive(orders):
+            self._loop.context.mailbox.post(self._hear, message)
+        self._loop.context.mailbox.post(self._loop.stop)
+
+    def _report(self) -> None:
+        loop, now = self._loop, time.monotonic()
+        report = Report(
+            loop.summary, loop.wants, loop.is_at_rest, self._journal.is_saved, loop.publisher.is_up_to_date
+        )
+        if report != self._last or now > self._reported_at + _REPORT_EVERY_S:
+            self._last, self._reported_at = report, now
+            channel.send(self._reports, report)
+
+    def _is_over(self) -> bool:
+        loop, state = self._loop, self._loop.state
+        # A journal that cannot be saved is in this process alone, so it stays unless it is stopped.
+        is_safe = self._journal.is_saved or loop.is_signalled
+        return loop.is_at_rest and is_safe and bool(state.end or state.is_paused or loop.is_leaving)
+
+    def run(self, orders: IO[bytes]) -> None:
+        threading.Thread(target=self._listen, args=(orders,), daemon=True).start()
+        self._loop.run(self._report, self._is_over)
+        self._log.close()
+        self._report()
+
+
+def main() -> None:
+    channel.become_helper()
+    prepare_console()
+    orders, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")  # no child inherits these copies
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    first = channel.receive(orders)
+    _Process(next(first), next(first), reports).run(orders)
+    sys.stderr.flush()
+    os._exit(0)  # a thread may still wait for a disk

@@ -1,0 +1,290 @@
+"""The runner's work: it starts, restarts and orders the shots' processes, and saves their summaries.
+
+It touches no disk but the queue's, so no shot can stall it. Its cost follows the active shots alone.
+"""
+
+import contextlib
+import hashlib
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+import psutil
+
+from farmd import private_copy
+from farmd.host.power import Wakefulness
+from farmd.protocol import DAEMON_AWAY_S, EXIT_UNAVAILABLE, EXIT_USAGE, UsageError
+from farmd.render.child import Child, Gone
+from farmd.render.daemon_link import DaemonLink
+from farmd.render.mailbox import Mailbox
+from farmd.render.publish import Heard, Publisher
+from farmd.render.rules.spec import CardRequest, Spec
+from farmd.shots import specs
+from farmd.shots.awake import keep_awake
+from farmd.shots.daemon_start import keep_daemon_started
+from farmd.shots.database import NewerStoreError, StoreError
+from farmd.shots.entry import Entry
+from farmd.shots.folder import RUNNER_LOCK, STORE
+from farmd.shots.journals import end_without_process
+from farmd.shots.messages import Begin, Report, Turn
+from farmd.shots.order import turns
+from farmd.shots.queued import QueuedShot
+from farmd.shots.store import Standing, Store
+from farmd.text import printable
+
+_TICK_S = 0.2
+_BUSY_WAIT_S = 0.5  # the next tick tries again
+_MOUNTING_S = 600
+_MOST_STARTING = 4  # processes that have not spoken yet
+# A shot that waits for its disk keeps its process, but only so many do. The others look again later.
+_MOST_HELD, _HELD_AWAY_S = 8, 60
+_UPGRADING = "farmd was upgraded; the new version goes on once the running frames have ended"
+
+
+def _identity(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
+
+
+class Supervisor:
+    def __init__(self, folder: str, log: Callable[[str], None]) -> None:
+        self._store, self._log, self._mailbox = Store(folder, _BUSY_WAIT_S), log, Mailbox()
+        self._store.needs_runner()  # a store that cannot be used ends the runner here, with the reason
+        self._files = {name: _identity(os.path.join(folder, name)) for name in (RUNNER_LOCK, STORE)}
+        # The same at every start, so that the daemon takes one heartbeat for all of the queue's shots.
+        self._name = hashlib.sha256(os.fsencode(f"{socket.gethostname()} {folder}")).hexdigest()[:16]
+        self._shots: dict[str, QueuedShot] = {}
+        self._active: dict[str, QueuedShot] = {}  # those with a process
+        self._unsaved: dict[str, QueuedShot] = {}
+        self._unpublished: dict[str, QueuedShot] = {}  # only their own processes can tell the daemon all
+        self._daemon: tuple[DaemonLink, Publisher] | None = None
+        self._started_at = self._heard_at = time.monotonic()
+        self._is_heard = False  # the daemon has answered since the last process left without telling it
+        self._last_change, self._order_at = -1, 0.0
+        self._order_facts: object = None
+        self._latest_spec: Spec | None = None
+        self._leaving: str | None = None
+        self._is_signalled = False
+        self._trouble: str | None = None
+
+    def run(self) -> bool:
+        """Until nothing is left to do, or farmd is upgraded. True if a signal stopped it instead."""
+        for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), lambda *_: self._mailbox.post(self._stop))
+        threading.Thread(target=keep_daemon_started, args=(self._active_spec,), daemon=True).start()
+        wakefulness, tick_at = Wakefulness(), 0.0
+        while True:
+            for action in self._mailbox.take(tick_at - time.monotonic()):
+                action()
+            if (now := time.monotonic()) >= tick_at:
+                self._tick(now)
+                keep_awake(wakefulness, bool(self._active))
+                tick_at = time.monotonic() + _TICK_S
+                if not self._active and (self._leaving or not (self._shots or self._trouble)):
+                    return self._is_signalled
+            self._put_in_order(now)
+
+    def has_work_left(self) -> bool:
+        return self._leaving == _UPGRADING or self._store.needs_runner()
+
+    def _active_spec(self) -> Spec | None:
+        is_needed = any(each.has_frames_to_render for each in list(self._active.values()))
+        return self._latest_spec if is_needed else None
+
+    def _leave(self, why: str) -> None:
+        if not self._leaving:
+            self._leaving = why
+            self._log(why)
+        for shot in self._active.values():
+            shot.leave()
+
+    def _stop(self, why: str = "the runner was asked to stop") -> None:
+        self._is_signalled, self._leaving = True, self._leaving or why
+        for shot in self._active.values():
+            assert shot.process
+            shot.process.close()
+
+    # The queue
+
+    def _tick(self, now: float) -> None:
+        changed = [
+            name for name, was in self._files.items() if _identity(f"{self._store.folder}/{name}") != was
+        ]
+        if RUNNER_LOCK in changed:  # another runner could start now
+            self._stop("the queue's folder has been deleted")
+        elif changed:
+            self._leave("the queue's file has been replaced")
+        elif private_copy.is_outdated():
+            self._leave(_UPGRADING)
+        for shot in self._active.values():
+            shot.tick(now)
+            self._note_standing(shot)
+        if self._unpublished and now > self._heard_at + DAEMON_AWAY_S:
+            for shot in list(self._unpublished.values()):  # an ended shot does not keep the runner for ever
+                shot.standing = shot.standing._replace(is_published=shot.standing.summary.is_ended)
+                self._note_standing(shot)
+        try:
+            if not changed:
+                self._read_queue()
+                self._save()
+            self._trouble = None
+        except StoreError as error:
+            if isinstance(error, NewerStoreError):
+                self._leave(_UPGRADING)
+            elif str(error) != self._trouble:
+                self._log(str(error))
+            self._trouble = str(error)
+
+    def _read_queue(self) -> None:
+        entries, last_change = self._store.changes(self._last_change)
+        for entry in entries:
+            if entry.id in self._shots:
+                self._shots[entry.id].entry = entry
+            else:
+                with contextlib.suppress(UsageError):  # it has just been removed
+                    self._take_on(entry)
+            self._order_at = 0
+        self._last_change = last_change
+
+    def _take_on(self, entry: Entry) -> None:
+        try:
+            spec = specs.unpack(self._store.spec(entry.id))
+        except specs.UnreadableError as error:
+            summary = end_without_process(self._store.folder, entry, EXIT_USAGE, str(error))
+            self._store.save([Standing(entry.id, summary, is_published=True)])
+            return
+        if self._daemon is None:
+            hear = partial(self._mailbox.post, self._on_heard)
+            self._daemon = DaemonLink(spec.url), Publisher(spec.url, self._name, hear)
+        shot = self._shots[entry.id] = QueuedShot(entry, spec)
+        self._publish_resting(shot)
+        self._note_standing(shot)
+
+    def _note_standing(self, shot: QueuedShot) -> None:
+        entry, (_, summary, is_durable, is_published) = shot.entry, shot.standing
+        can_close = entry.is_over and is_durable and is_published and not entry.closed
+        if summary != entry.summary or can_close or (is_durable and len(entry.untaken) < len(entry.requests)):
+            self._unsaved[entry.id] = shot
+        elif entry.closed and not shot.process:
+            self._forget(entry.id)
+
+    def _save(self) -> None:
+        saved = self._store.save([each.standing for each in self._unsaved.values()]) if self._unsaved else {}
+        while self._unsaved:
+            shot_id, shot = self._unsaved.popitem()
+            shot.entry = saved.get(shot_id) or shot.entry._replace(summary=shot.standing.summary, closed=True)
+            if shot.entry.closed and not shot.process:
+                self._forget(shot_id)
+
+    def _forget(self, shot_id: str) -> None:
+        self._shots.pop(shot_id, None)
+        self._unpublished.pop(shot_id, None)
+
+    # The daemon
+
+    def _publish_resting(self, shot: QueuedShot) -> None:
+        assert self._daemon
+        if shot.has_begun:
+            self._unpublished[shot.entry.id], self._is_heard = shot, False
+        else:
+            self._daemon[1].show(shot.spec, shot.standing.summary)
+
+    def _on_heard(self, heard: Heard) -> None:
+        self._heard_at = time.monotonic()
+        if self._unpublished and not (self._is_heard or heard.refusal):
+            self._is_heard, self._order_at = True, 0
+        for shot_id in self._shots.keys() - heard.known if heard.known is not None else ():
+            if not (shot := self._shots[shot_id]).process and shot.has_begun:
+                self._publish_resting(shot)
+        for shot_id, request in heard.requests.items():
+            if shot_id in self._shots:
+                shot = self._shots[shot_id]
+                numbers = (each.daemon_number for each in shot.entry.requests)
+                if request.daemon_number > max([shot.standing.summary.daemon_request_taken, *numbers]):
+                    with contextlib.suppress(
+                        UsageError, StoreError
+                    ):  # it is repeated for as long as it matters
+                        shot.entry, self._order_at = self._store.ask(shot_id, request), 0
+
+    # The processes
+
+    def _put_in_order(self, now: float) -> None:
+        """Only when something has changed, since it goes through every open shot."""
+        if not self._daemon or self._leaving:
+            return
+        link = self._daemon[0]
+        facts = [
+            link.cards_for(CardRequest()).in_service,
+            *(each.facts(now) for each in self._active.values()),
+        ]
+        if facts == self._order_facts and now < self._order_at:
+            return
+        self._order_facts, self._order_at = facts, float("inf")
+        shots = sorted(self._shots.values(), key=lambda each: each.latest.turn)
+        wishes = ((link.cards_for(each.spec.cards), each.wants(now)) for each in shots)
+        held = 0
+        for shot, turn in zip(shots, turns(wishes), strict=True):
+            shot.give(turn)
+            if not shot.process:
+                self._start_if_due(shot, turn, now)
+            elif shot.is_at_rest and shot.wants(now) is not None and not turn.has_turn:
+                shot.leave()
+            elif shot.is_at_rest and shot.wants(now) is None and (held := held + 1) > _MOST_HELD:
+                shot.leave(back_at=now + _HELD_AWAY_S)
+
+    def _start_if_due(self, shot: QueuedShot, turn: Turn, now: float) -> None:
+        is_asked = shot.has_other_work or (self._is_heard and shot.entry.id in self._unpublished)
+        if not (is_asked or (shot.has_frames_to_render and turn.has_turn)):
+            return
+        start_at = shot.restart_at if is_asked else max(shot.restart_at, shot.back_at)
+        if now < start_at or sum(each.is_starting for each in self._active.values()) >= _MOST_STARTING:
+            self._order_at = min(self._order_at, max(start_at, now + _TICK_S))
+        else:
+            self._start(shot, turn)
+
+    def _start(self, shot: QueuedShot, turn: Turn) -> None:
+        assert self._daemon
+        entry = shot.latest
+        try:
+            stored = self._store.spec(entry.id)
+            self._latest_spec = spec = specs.unpack(stored)
+        except UsageError:  # it has been removed
+            self._forget(entry.id)
+            return
+        except (StoreError, specs.UnreadableError):
+            self._order_at = 0
+            return
+        self._daemon[1].forget(entry.id)
+        self._unpublished.pop(entry.id, None)
+        is_from_before_boot = entry.submitted_at < psutil.boot_time()
+        mounting_s = is_from_before_boot * (self._started_at + _MOUNTING_S - time.monotonic())
+        begin = Begin(self._store.folder, entry, stored, self._name, mounting_s)
+        shot.start(begin, turn, partial(self._mailbox.post, self._hear, shot), spec)
+        self._active[entry.id] = shot
+
+    def _hear(self, shot: QueuedShot, _: Child, message: Report | Gone) -> None:
+        if isinstance(message, Report):
+            if self._leaving == _UPGRADING and not (message.summary.is_ended or message.summary.reason):
+                message = message._replace(summary=message.summary._replace(reason=_UPGRADING))
+            shot.hear(message)
+            return
+        del self._active[shot.entry.id]
+        self._order_at = 0
+        if message.status:
+            self._log(f"the process of {printable(shot.entry.title)} ended with status {message.status}")
+        if why := shot.lose_process(message):
+            entry = shot.latest
+            summary = end_without_process(self._store.folder, entry, EXIT_UNAVAILABLE, why)
+            shot.standing = Standing(entry.id, summary, is_published=True)
+            assert self._daemon
+            self._daemon[1].show(shot.spec, summary)
+        elif not (shot.standing.is_published and shot.has_begun):
+            self._publish_resting(shot)
+        self._note_standing(shot)

@@ -1,0 +1,77 @@
+"""Several shots of one user: who goes first, and that none stalls another."""
+
+import pytest
+
+from farmd.render.rules.schedule import Cards
+from farmd.shots.order import turns
+from tests.render.studio import OUTPUT, PAINTER
+from tests.support.waiting import until
+
+BOTH, FIRST = Cards(in_service=("a", "b")), Cards(in_service=("a",))
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("shots", "expected"),
+    [
+        ([(BOTH, ()), (BOTH, ())], [True, False]),
+        ([(BOTH, None), (BOTH, ()), (BOTH, ())], [True, True, False]),  # the first has handed out all
+        ([(FIRST, ()), (FIRST, ()), (BOTH, ()), (BOTH, ())], [True, False, True, False]),
+        ([(BOTH, ("b",)), (FIRST, ())], [True, True]),  # a retry that avoids one card
+        ([(FIRST, ()), (BOTH._replace(needed=2), ()), (BOTH, ())], [True, False, True]),
+        ([(Cards(), ()), (Cards(), ())], [True, False]),  # with no daemon, only the first gets a process
+    ],
+)
+def test_a_shot_has_its_turn_when_a_card_is_left_over(shots, expected):
+    assert [turn.has_turn for turn in turns(shots)] == expected
+
+
+def paint(night, options):
+    frames = () if "--warm" in options else ("{start}", "{end}")
+    return night.submit_command(f"--output {OUTPUT} {options}", *PAINTER, *frames)
+
+
+def begun(night):
+    path = night.folder / "painted.txt"
+    return list(map(int, path.read_text().split())) if path.exists() else []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["--cold", "--warm"])
+def test_shots_run_in_order_and_an_urgent_one_takes_over_between_frames(night, how):
+    night.plan(f2=["hold"])
+    paint(night, f"--frames 1-4 --gpus 1 {how}")
+    second = paint(night, f"--frames 11-12 --gpus 1 {how}")
+    night.shots("wait", paint(night, f"--frames 21 {how}"))  # on the card that the others cannot use
+    until(lambda: 2 in begun(night))
+    paint(night, f"--frames 31-32 --gpus 1 --priority 5 --label urgent {how}")
+    until(lambda: [lease["label"] for lease in night.farm.leases("waiting")] == ["urgent"])
+    until(
+        lambda: (
+            how == "--cold" or any("giving way" in log.read_text() for log in night.folder.rglob("cards.log"))
+        )
+    )
+    night.touch("go")
+    night.shots("wait", second)
+    assert [frame for frame in begun(night) if frame != 21] == [1, 2, 31, 32, 3, 4, 11, 12]
+
+
+@pytest.mark.slow
+def test_a_warm_shot_whose_priority_is_lowered_gives_way(night):
+    night.plan(f2=["hold"])
+    first = paint(night, "--frames 1-4 --gpus 1 --warm --priority 10")
+    until(lambda: 2 in begun(night))
+    paint(night, "--frames 11 --gpus 1 --priority 5")
+    night.shots("priority", first, "0")
+    night.touch("go")
+    night.shots("wait", first)
+    assert begun(night) == [1, 2, 11, 3, 4]
+
+
+@pytest.mark.slow
+def test_a_waiting_shot_has_no_process(night):
+    first = night.submit("--frames 1-9", "hold")
+    night.reaches(first, frames_rendering=2)
+    for frame in (11, 12):
+        night.on_page(night.submit(f"--frames {frame}"), state="queued", alive=True)
+    assert len(night.shot_processes()) == 1
