@@ -12,7 +12,19 @@ from farmd.render.rules.spec import CardRequest, RunOptions, Spec
 from farmd.render.stored import from_fields, to_fields
 
 FORMAT = 2
-_PATHS = ("argv", "folder", "env", "logs", "profile_folders", "files", "outputs", "movie", "on_done")
+_PATHS = (
+    "argv",
+    "folder",
+    "env",
+    "logs",
+    "profile_folders",
+    "files",
+    "outputs",
+    "movie",
+    "on_done",
+    "frozen",
+    "watched",
+)
 
 
 class StoredSpec(NamedTuple):

@@ -41,12 +41,18 @@ class RunOptions(NamedTuple):
 
 
 class SceneFacts(NamedTuple):
-    """What was known of the scene at the submit."""
+    """What was known of the scene when it was submitted, or when a redo took it anew."""
 
     files: Words = ()  # the scene files that were there
     outputs: tuple[OutputName, ...] = ()  # the main picture first
     has_own_range: bool = False  # it was asked, so the range that it was saved with can be put back
     warnings: Words = ()
+    size: tuple[int, int] | None = None  # of the main picture, in pixels
+    overwrites: bool = True
+    bakes: Words = ()  # the simulations that must be baked before the first frame
+    frozen: str | None = None  # the folder of its frozen copy
+    content: str | None = None  # a hash of all that is frozen
+    watched: Words = ()  # the files that it reads and that are not frozen
 
 
 class Spec(NamedTuple):
@@ -74,3 +80,5 @@ class Spec(NamedTuple):
     movie: str | None = None
     fps: float | None = None
     on_done: str | None = None
+    live: bool = False
+    accept: Words = ()
