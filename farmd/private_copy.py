@@ -14,9 +14,9 @@ from farmd.host.system import clear_if_unlocked, lock_shared, prepare_home, user
 from farmd.protocol import UsageError
 from farmd.version import __version__
 
-FOLDER = "copies"
-
+_FOLDER = "copies"
 _BYTECODE = "__pycache__"
+_ROOM_BYTES = 32 << 20  # a copy must not take the last room from the database beside it
 
 _installed = os.path.abspath(package_path())
 _stamp: str | None = None  # of the installed files, when this process or its parent adopted them
@@ -33,7 +33,7 @@ def adopt(home: str | None = None) -> None:
         return
     _stamp = _stamp_now()
     home = os.path.abspath(home or user_home())
-    folder = os.path.join(home, FOLDER)
+    folder = os.path.join(home, _FOLDER)
     with contextlib.suppress(OSError, UsageError):
         prepare_home(home)
         prepare_home(folder)  # it refuses another user's folder, whose code we must not run
@@ -126,6 +126,8 @@ def _is_whole(copy: str, files: dict[str, tuple[int, int]]) -> bool:
 def _make(copy: str, files: dict[str, tuple[int, int]]) -> None:
     import shutil
 
+    if shutil.disk_usage(os.path.dirname(copy)).free < _ROOM_BYTES:
+        raise OSError("the disk is nearly full")
     draft = _spare_name(copy)
     try:
         # The files keep their times, so that the bytecode which comes with them stays valid.

@@ -19,7 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0  # tests/compat takes release 1.0.0 from the history
+          fetch-depth: 0  # tests/compat takes each release from the history
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
