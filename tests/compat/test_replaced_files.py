@@ -86,3 +86,22 @@ def test_a_task_that_waits_for_a_daemon_which_is_being_upgraded(today, new_farm)
     assert (cards_of(waiter), finish(waiter)) == ("1", 0)
     [second] = copies(farm)
     assert second != first
+
+
+def test_a_task_that_waits_for_a_daemons_first_answer(today, new_farm):
+    farm = today.serve(new_farm(start=False))
+    held = farm.lease(gpus=["1"])
+    (daemon := psutil.Process(farm.daemon.pid)).suspend()
+    waiter = today.spawn(farm, "run", "--gpus", "1", "--", *HOLD)
+
+    def has_loaded_openssl():
+        guardians = psutil.Process(waiter.pid).children()
+        return any("libcrypto" in each.path for guardian in guardians for each in guardian.memory_maps())
+
+    until(has_loaded_openssl, "the late imports", 15)
+    until(lambda: psutil.Process(waiter.pid).children()[0].status() == psutil.STATUS_SLEEPING)
+    today.ruin()
+    daemon.resume()
+    until(lambda: farm.leases("waiting"))
+    farm.release(held)
+    assert (cards_of(waiter), finish(waiter)) == ("1", 0)
