@@ -15,7 +15,8 @@ from farmd.render.journal import Journal
 from farmd.render.loop import ShotLoop
 from farmd.render.rules.entries import first_entries
 from farmd.render.rules.ranges import parse_frames
-from farmd.render.scene.planning import Options, describe, make_shot, within_inherited_cards
+from farmd.render.scene.planning import Options, Plan, describe, make_shot, within_inherited_cards
+from farmd.render.scene.refusals import KINDS
 from farmd.render.scene.warm_plan import MOST_PER_CARD
 from farmd.render.shot import Shot
 from farmd.text import printable
@@ -129,6 +130,14 @@ def _parser(prog: str, description: str, statuses: str) -> argparse.ArgumentPars
         action="store_true",
         help="turn on Blender's Persistent Data, which can change a picture",
     )
+    add("--live", action="store_true", help="render the scene's own files, and make no frozen copy")
+    add(
+        "--accept",
+        metavar="KIND",
+        choices=KINDS,
+        action="append",
+        help=f"render in spite of this fault of the scene: {', '.join(KINDS)}",
+    )
     add("--movie", metavar="FILE", help="when the shot ends, make this movie of its frames")
     add("--fps", metavar="N", type=for_argparse(_fps), help="the movie's rate (default: the scene's, or 24)")
     add("--on-done", metavar="COMMAND", help="when the shot ends, run this")
@@ -141,9 +150,9 @@ def _parser(prog: str, description: str, statuses: str) -> argparse.ArgumentPars
     return parser
 
 
-def parse_shot(
+def parse_plan(
     argv: list[str], prog: str = "farmd render", description: str = _DESCRIPTION, statuses: str = _STATUSES
-) -> tuple[Shot, dict[str, Any]]:
+) -> tuple[Plan, dict[str, Any]]:
     """The checked shot, and the options as given. It prints warnings, and raises FarmdError."""
     parser = _parser(prog, description, statuses)
     chosen, command = parse_with_command(parser, _with_ranges_joined(argv))
@@ -152,6 +161,11 @@ def parse_shot(
         parser.error("argument --skip-existing: not allowed with argument --fresh")
     options = Options(**{name: chosen[name] for name in Options._fields})
     return make_shot(task_from(chosen, command), options, Reporter().warn), chosen
+
+
+def parse_shot(argv: list[str], *texts: str) -> tuple[Shot, dict[str, Any]]:
+    plan, chosen = parse_plan(argv, *texts)
+    return plan.shot, chosen
 
 
 def print_plan(shot: Shot) -> None:

@@ -184,7 +184,13 @@ def test_environment_variables():
 
     between_farmds_own_processes = {"FARMD_DEMO_USER", "FARMD_LIBRARY_PATH", "FARMD_PERCENT"}
     in_code = variables("".join(SOURCES)) - between_farmds_own_processes
-    for_contributors = {"FARMD_SCREENSHOTS", "FARMD_TEST_BLENDERS", "FARMD_TEST_SERVICE", "FARMD_WINE_HOME"}
+    for_contributors = {
+        "FARMD_BPY_HOME",
+        "FARMD_SCREENSHOTS",
+        "FARMD_TEST_BLENDERS",
+        "FARMD_TEST_SERVICE",
+        "FARMD_WINE_HOME",
+    }
     assert variables("".join(map(read, PAGES))) - for_contributors == in_code
     table = rows("settings.md", "Labels from a farm manager")
     assert {label: tuple(spans(cell)) for label, cell in table} == _VARIABLES

@@ -8,7 +8,7 @@ import pytest
 
 from farmd.profiles.arguments import with_frames
 from farmd.profiles.output import files_by_frame
-from tests.support.blender import ON_CPU, each_blender, small_scene  # noqa: F401
+from tests.support.blender import ON_CPU, small_scene, whole_blender  # noqa: F401
 from tests.support.needs import program
 from tests.support.planning import percentages, planned, profile_of, reader_of
 
@@ -52,22 +52,22 @@ _cycles.set_device_override = lambda kind: print("device:", kind)
 """
 
 
-def test_blender_takes_optix_or_else_cuda_and_never_the_cpu(each_blender, tmp_path):  # noqa: F811
-    scene = str(small_scene(each_blender, tmp_path))
-    result = run([each_blender, "-b", scene, "-o", str(tmp_path / "#"), "-f", "1"], tmp_path)
+def test_blender_takes_optix_or_else_cuda_and_never_the_cpu(whole_blender, tmp_path):  # noqa: F811
+    scene = str(small_scene(whole_blender, tmp_path))
+    result = run([whole_blender, "-b", scene, "-o", str(tmp_path / "#"), "-f", "1"], tmp_path)
     assert failure_in("blender", result) == "Cycles found no device of the chosen type"
     assert b'File "<string>"' not in result.stdout  # the expression raised nothing
     assert list(tmp_path.glob("*.png")) == []
 
     choice = profile_of("blender").gpu[-1].start_args
     for kinds, device in (("CUDA,OPTIX", "OPTIX"), ("CUDA", "CUDA")):
-        command = [each_blender, "-b", "--python-expr", SHOW_DEVICE, *choice, "--", kinds]
+        command = [whole_blender, "-b", "--python-expr", SHOW_DEVICE, *choice, "--", kinds]
         assert f"device: {device}\n".encode() in subprocess.check_output(command)
 
 
-def test_the_log_names_exactly_the_files_that_were_written(each_blender, tmp_path):  # noqa: F811
-    run([each_blender, "-b", "-P", os.path.join(os.path.dirname(__file__), "logs/scenes.py")], tmp_path)
-    sent = [each_blender, "-b", str(tmp_path / "views.blend"), "-f", "1", "-o", "//wanted/", *ON_CPU]
+def test_the_log_names_exactly_the_files_that_were_written(whole_blender, tmp_path):  # noqa: F811
+    run([whole_blender, "-b", "-P", os.path.join(os.path.dirname(__file__), "logs/scenes.py")], tmp_path)
+    sent = [whole_blender, "-b", str(tmp_path / "views.blend"), "-f", "1", "-o", "//wanted/", *ON_CPU]
     reader = reader_of("blender")
     reader.feed(1, run(with_frames(profile_of(sent), sent, 4, 5, 1), tmp_path).stdout)
     assert len(list(tmp_path.glob("wanted/*"))) == 4

@@ -6,7 +6,7 @@ import pytest
 
 from tests.render.painter import picture
 from tests.render.studio import ending
-from tests.support.blender import each_blender  # noqa: F401
+from tests.support.blender import whole_blender  # noqa: F401
 from tests.support.needs import program
 from tests.support.waiting import until
 
@@ -89,9 +89,9 @@ def scene_with(studio, blender, settings=""):
     return render
 
 
-def test_the_scene_gives_the_frames_and_a_placeholder_is_no_picture(studio, each_blender):  # noqa: F811
+def test_the_scene_gives_the_frames_and_a_placeholder_is_no_picture(studio, whole_blender):  # noqa: F811
     render = scene_with(
-        studio, each_blender, "s.render.use_placeholder, s.render.use_overwrite = True, False"
+        studio, whole_blender, "s.render.use_placeholder, s.render.use_overwrite = True, False"
     )
     studio.picture(2).parent.mkdir()
     studio.picture(2).touch()
@@ -110,8 +110,8 @@ def test_the_scene_gives_the_frames_and_a_placeholder_is_no_picture(studio, each
     assert studio.picture(3).exists()
 
 
-def test_a_frame_that_blender_skips_is_not_done_without_its_other_view(studio, each_blender):  # noqa: F811
-    render = scene_with(studio, each_blender, "s.render.use_multiview, s.render.use_overwrite = True, False")
+def test_a_frame_that_blender_skips_is_not_done_without_its_other_view(studio, whole_blender):  # noqa: F811
+    render = scene_with(studio, whole_blender, "s.render.use_multiview, s.render.use_overwrite = True, False")
     assert render("--frames", "1").returncode == 0
     left, right = sorted(studio.folder.glob("out/*"))
     right.unlink()
@@ -170,8 +170,8 @@ def test_a_movie_is_refused_before_it_is_overwritten(studio):
     assert f"files of frame 3: {studio.picture(3)}" in plan.stdout, plan.stderr
 
 
-def test_a_scene_with_no_camera_stops_after_a_few_frames(studio, each_blender):  # noqa: F811
-    render = scene_with(studio, each_blender, "bpy.data.objects.remove(s.camera)")
+def test_a_scene_with_no_camera_stops_after_a_few_frames(studio, whole_blender):  # noqa: F811
+    render = scene_with(studio, whole_blender, "bpy.data.objects.remove(s.camera)")
     result = render("--frames", "1-240", "--gpus", "1", "--retries", "0")
     assert result.returncode == 1, result.stderr
     assert "every frame fails alike: the scene has no camera" in result.stderr

@@ -12,7 +12,7 @@ import pytest
 from farmd.protocol import UsageError
 from farmd.render.pictures import movie
 from tests.render.studio import Studio, ending
-from tests.support.blender import ON_CPU, each_blender, small_scene  # noqa: F401
+from tests.support.blender import ON_CPU, small_scene, whole_blender  # noqa: F401
 from tests.support.chat import Chat
 from tests.support.needs import program
 from tests.support.waiting import until
@@ -178,8 +178,8 @@ def test_a_movie_whose_maker_is_killed_gets_another_try_and_leaves_no_draft(stud
 
 
 @pytest.mark.timeout(600)
-def test_blenders_layered_exr_looks_like_its_png_at_the_scenes_rate(farm, tmp_path, each_blender):  # noqa: F811
-    scene = small_scene(each_blender, tmp_path)
+def test_blenders_layered_exr_looks_like_its_png_at_the_scenes_rate(farm, tmp_path, whole_blender):  # noqa: F811
+    scene = small_scene(whole_blender, tmp_path)
     script = (
         "import bpy; s = bpy.context.scene; r = s.render; r.fps, r.fps_base, r.resolution_x = 30, 1.001, 33;"
         "s.view_settings.view_transform = 'Standard'; s.frame_end = 2; bpy.ops.wm.save_mainfile();"
@@ -187,9 +187,9 @@ def test_blenders_layered_exr_looks_like_its_png_at_the_scenes_rate(farm, tmp_pa
         "f.file_format = 'OPEN_EXR_MULTILAYER'; s.view_layers[0].use_pass_normal = True;"
         f"bpy.ops.wm.save_as_mainfile(filepath={str(tmp_path / 'layers.blend')!r})"
     )
-    subprocess.run([each_blender, "-b", scene, "--python-expr", script], check=True, capture_output=True)
+    subprocess.run([whole_blender, "-b", scene, "--python-expr", script], check=True, capture_output=True)
     for name, file in (("png", scene), ("exr", tmp_path / "layers.blend")):
-        command = [each_blender, "-b", file, "-o", f"//{name}/", *ON_CPU]
+        command = [whole_blender, "-b", file, "-o", f"//{name}/", *ON_CPU]
         result = farm.command("render", "--movie", f"{name}.mp4", "--", *command, cwd=tmp_path)
         assert result.returncode == 0, result.stderr
         assert (tmp_path / name / f"0002.{name}").exists()

@@ -13,7 +13,7 @@ import pytest
 
 from farmd.render.scene.probe import ProbeError, start_probe
 from farmd.wrapper.task import Task, prepare_task
-from tests.support.blender import ON_CPU, each_blender  # noqa: F401
+from tests.support.blender import ON_CPU, whole_blender  # noqa: F401
 
 PROGRAMS = Path(__file__).parent / "programs"
 MAIN_FORMATS = ("PNG", "JPEG", "TIFF", "OPEN_EXR", "OPEN_EXR_MULTILAYER")
@@ -44,8 +44,8 @@ def assert_judged_rightly(results):
 
 
 @pytest.fixture(scope="module")
-def scenes(each_blender, tmp_path_factory):  # noqa: F811
-    return each_blender, make_scenes(each_blender, tmp_path_factory.mktemp("scenes"))
+def scenes(whole_blender, tmp_path_factory):  # noqa: F811
+    return whole_blender, make_scenes(whole_blender, tmp_path_factory.mktemp("scenes"))
 
 
 @pytest.fixture
@@ -107,7 +107,6 @@ def test_a_driver_that_reads_the_scenes_range_gives_the_pictures_of_blender_alon
     assert_turns_as_in_blender_alone(farm, shot, "-b", "turntable.blend")
 
 
-@pytest.mark.parametrize("each_blender", ["blender"], indirect=True)  # the bpy wheel has no -y
 def test_a_driver_sees_the_range_that_the_scenes_own_script_sets(farm, shot):
     assert_turns_as_in_blender_alone(farm, shot, "-y", "-b", "shortened_on_load.blend")
 
@@ -158,7 +157,6 @@ def test_the_probe_takes_the_commands_range_and_finds_no_fault_in_a_sound_scene(
         ask(shot, "-b", "none.blend")
 
 
-@pytest.mark.parametrize("each_blender", ["blender"], indirect=True)  # the bpy wheel has neither flag
 def test_the_probe_follows_the_commands_scene_and_format(shot):
     movie = ask(shot, "-b", "troubled.blend", "-S", "Movie", "-a")
     assert (movie.movie, movie.movie_file, movie.files(1)) == ("FFMPEG", os.path.abspath("clip.mp4"), [])

@@ -1,20 +1,43 @@
-"""The real Blenders that tests can start. Import `each_blender` into a test module to use it."""
+"""The real Blenders that tests can start. Import a fixture into a test module to use it."""
 
 import os
+import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.support.needs import program
+from tests.support.needs import program, require
 
 ON_CPU = ["--", "--cycles-device", "CPU"]
 # Other builds to test beside the one on the PATH, listed as on a PATH.
 OTHERS = list(filter(None, os.environ.get("FARMD_TEST_BLENDERS", "").split(os.pathsep)))
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+_WHEEL = Path(os.environ.get("FARMD_BPY_HOME") or _CACHE / "farmd-bpy")
+
+
+def _wheel_as_blender(folder):
+    require((_WHEEL / "ready").exists(), "needs the bpy wheel, which .ci/bpy installs")
+    command = shlex.join(
+        [str(_WHEEL / "python/bin/python"), "-P", str(Path(__file__).with_name("bpy_front.py"))]
+    )
+    path = folder / "blender"
+    path.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    path.chmod(0o755)
+    return str(path)
+
+
+@pytest.fixture(scope="module", params=["blender", "bpy", *OTHERS])
+def each_blender(request, tmp_path_factory):
+    """The path of a Blender, for tests of what differs between versions. `bpy` has only the common flags."""
+    if request.param == "bpy":
+        return _wheel_as_blender(tmp_path_factory.mktemp("bpy"))
+    return program(request.param)
 
 
 @pytest.fixture(scope="module", params=["blender", *OTHERS])
-def each_blender(request):
-    """The path of a Blender. Another build may be a front for the bpy wheel, with only the common flags."""
+def whole_blender(request):
+    """The path of a Blender with its own argument parser."""
     return program(request.param)
 
 

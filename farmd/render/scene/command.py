@@ -103,8 +103,9 @@ class FrameCommand:
         there = any(placeholders_in(scene) or os.path.exists(os.path.join(folder, scene)) for scene in scenes)
         return None if there else next(iter(scenes), None)
 
-    def existing_scenes(self) -> list[str]:
-        return [os.path.abspath(s) for s in self._scenes() if not placeholders_in(s) and os.path.isfile(s)]
+    def existing_scenes(self, folder: str) -> list[str]:
+        paths = (os.path.join(folder, scene) for scene in self._scenes() if not placeholders_in(scene))
+        return [os.path.abspath(path) for path in paths if os.path.isfile(path)]
 
     @property
     def scene_name(self) -> str | None:

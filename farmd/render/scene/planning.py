@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shlex
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -26,7 +27,7 @@ from farmd.render.rules.ranges import (
 from farmd.render.rules.spec import CardRequest, RunOptions, SceneFacts, Spec
 from farmd.render.scene import warm_plan
 from farmd.render.scene.command import FrameCommand
-from farmd.render.scene.launch import current_profile_folders
+from farmd.render.scene.launch import current_profile_folders, launch_for
 from farmd.render.scene.probe import ProbeError, Scene, start_probe
 from farmd.render.shot import Shot, command_hash
 from farmd.renderers import SCENE_RELATIVE
@@ -55,6 +56,14 @@ class Options(NamedTuple):
     movie: str | None = None
     fps: float | None = None
     on_done: str | None = None
+    live: bool = False
+    accept: Sequence[str] | None = None
+
+
+class Plan(NamedTuple):
+    shot: Shot
+    inputs: Sequence[str]  # every file that the scene or its command reads; none if the scene was not asked
+    asked_at: float  # a file that changed after this may not be what the scene answered for
 
 
 def _current_folder() -> str:
@@ -65,11 +74,11 @@ def _current_folder() -> str:
 
 
 def _ask_scene(
-    prepared: PreparedTask, command: FrameCommand, frames: list[int] | None, warn: Warn
+    prepared: PreparedTask, command: FrameCommand, folder: str, frames: list[int] | None, warn: Warn
 ) -> Scene | None:
     """Raises UsageError if the frames are neither given nor to be had from the scene."""
     why = f"the {prepared.profile.name} profile cannot ask this command for its frames"
-    if missing := command.missing_scene(os.curdir):
+    if missing := command.missing_scene(folder):
         why = f"there is no file {missing}"
     else:
         first = frames[0] if frames else 1
@@ -77,7 +86,7 @@ def _ask_scene(
         if command.has_placeholders and prepared.profile.probe.args:
             argv = with_args(prepared.profile, argv, ())  # or `-f {frame}` would read as the shot's range
         try:
-            probe = start_probe(prepared, argv)
+            probe = start_probe(prepared, argv, folder)
             if probe and ((scene := probe.result()).frames or frames):
                 return scene
         except ProbeError as error:
@@ -157,14 +166,20 @@ def _run_options(prepared: PreparedTask) -> RunOptions:
     return options._replace(profile_folders=current_profile_folders())
 
 
-def _scene_facts(command: FrameCommand, scene: Scene | None) -> SceneFacts:
-    facts = SceneFacts(tuple(command.existing_scenes()), warnings=tuple(scene.warnings) if scene else ())
+def _inputs(command: FrameCommand, folder: str, scene: Scene | None) -> list[str]:
+    return command.existing_scenes(folder) if scene else []
+
+
+def _scene_facts(command: FrameCommand, folder: str, scene: Scene | None) -> SceneFacts:
+    facts = SceneFacts(
+        tuple(command.existing_scenes(folder)), warnings=tuple(scene.warnings) if scene else ()
+    )
     if scene is None or scene.movie:
         return facts
     return facts._replace(outputs=tuple(scene.outputs) * command.differs_only_in_frames, has_own_range=True)
 
 
-def make_shot(task: Task, options: Options, warn: Warn) -> Shot:
+def make_shot(task: Task, options: Options, warn: Warn) -> Plan:
     """Writes nothing. Raises FarmdError for all that can be known to be wrong before the first frame."""
     folder, prepared = _current_folder(), prepare_task(task)
     if os.path.realpath(prepared.env.get("PWD", folder)) != os.path.realpath(folder):
@@ -180,7 +195,8 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Shot:
         for hint in hints(profile, first):
             warn(hint)
     given = parse_frames(options.frames) if options.frames else None
-    scene = _ask_scene(prepared, command, given, warn)
+    asked_at = time.time()
+    scene = _ask_scene(prepared, command, folder, given, warn)
     text = options.frames or format_frames(scene.frames if scene else ())
     frames = parse_frames(text)
     chunk = options.chunk if command.takes_spans else 1
@@ -213,7 +229,7 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Shot:
         logs=os.path.abspath(options.logs or os.path.join("farmd-logs", f"{command.title}-{identity[:8]}")),
         cards=cards,
         run=_run_options(prepared),
-        scene=_scene_facts(command, scene),
+        scene=_scene_facts(command, folder, scene),
         chunk=1 if choice.warm else chunk,
         retries=options.retries,
         outputs=_checked_outputs(options.outputs, len(frames)),
@@ -226,6 +242,8 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Shot:
         movie=options.movie and os.path.abspath(os.path.expanduser(options.movie)),
         fps=options.fps or (scene.fps if scene else None),
         on_done=options.on_done,
+        live=options.live,
+        accept=tuple(dict.fromkeys(options.accept or ())),
     )
     shot = Shot(spec)
     if options.skip_existing and not shot.files(frames[0]):
@@ -236,7 +254,18 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Shot:
         _check_movie(shot, spec.movie, scene)
     if scene and not (scene.overwrite or options.skip_existing):
         _warn_of_skipping(shot, frames, warn)
-    return shot
+    return Plan(shot, _inputs(command, folder, scene), asked_at)
+
+
+def ask_again(spec: Spec, frames: Sequence[int], warn: Warn) -> Plan:
+    """Ask a stored shot's scene as it is now, about these frames. Refuses as `make_shot` does."""
+    prepared = launch_for(spec._replace(scene=SceneFacts()), frames).prepared
+    command, asked_at = FrameCommand(prepared.profile, spec.argv), time.time()
+    scene = _ask_scene(prepared, command, spec.folder, list(frames), warn)
+    for warning in scene.warnings if scene else ():
+        warn(warning)
+    shot = Shot(spec._replace(scene=_scene_facts(command, spec.folder, scene)))
+    return Plan(shot, _inputs(command, spec.folder, scene), asked_at)
 
 
 def within_inherited_cards(shot: Shot, connection: Connection) -> Shot:

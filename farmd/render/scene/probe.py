@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
@@ -83,7 +84,9 @@ def _scene(answer: dict[str, Any], profile: Profile, argv: Sequence[str]) -> Sce
 class Probe:
     """It starts at once, so that the caller can do other work while the scene loads."""
 
-    def __init__(self, profile: Profile, argv: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, profile: Profile, argv: Sequence[str], env: Mapping[str, str], folder: str = os.curdir
+    ) -> None:
         self._profile, self._argv = profile, argv
         self._reader = OutputReader(profile, ())
         self._answers: SimpleQueue[bytes | str] = SimpleQueue()  # the JSON, or why there is none
@@ -91,13 +94,17 @@ class Probe:
         line = CommandLine(profile, argv).starting_with(profile.probe.start_args)
         command = line.edited(profile.frames, list(profile.probe.args))
         env = {**env, "FARMD_SCRIPT": profile.probe.script, "CUDA_VISIBLE_DEVICES": ""}
+        program = (
+            os.path.join(os.path.abspath(folder), command[0]) if os.path.dirname(command[0]) else command[0]
+        )
         try:
             self._process = subprocess.Popen(
-                [find_executable(command[0], env), *command[1:]],
+                [find_executable(program, env), *command[1:]],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 env=env,
+                cwd=folder,
             )
         except OSError as error:
             self._answers.put(f"cannot run {command[0]}: {error.strerror}")
@@ -142,10 +149,10 @@ class Probe:
             raise ProbeError(f"the probe's answer is not understood ({error})") from None
 
 
-def start_probe(job: PreparedTask, argv: Sequence[str]) -> Probe | None:
+def start_probe(job: PreparedTask, argv: Sequence[str], folder: str = os.curdir) -> Probe | None:
     """None if the profile has no probe for this command."""
     profile, line = job.profile, CommandLine(job.profile, argv)
     applies = (
         profile.probe.args and line.is_renderer and line.allows(profile.probe.when, profile.probe.unless)
     )
-    return Probe(profile, argv, job.env) if applies and not profile.isolated else None
+    return Probe(profile, argv, job.env, folder) if applies and not profile.isolated else None
