@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from farmd import config
 from farmd.profiles.arguments import CommandLine
-from farmd.profiles.catalog import select_profile
 from farmd.render.messages import WarmCommand
 from farmd.render.rules.spec import Spec
 from farmd.render.scene import warm_plan
 from farmd.render.scene.command import FrameCommand
+from farmd.render.scene.profile import profile_of
 from farmd.wrapper.task import PreparedTask, Task, Want
 
 
@@ -19,16 +19,9 @@ class Launch(NamedTuple):
     warm: WarmCommand | None
 
 
-def current_profile_folders() -> tuple[str, ...]:
-    home = config.home()
-    return tuple(config.profile_folders(home, config.read_settings(home).get("profiles_dir")))
-
-
 def launch_for(spec: Spec, frames: Sequence[int]) -> Launch:
     """Raises FarmdError."""
-    run = spec.run
-    folders = current_profile_folders() if run.profile_folders is None else run.profile_folders
-    profile = select_profile(spec.argv, run.renderer, folders)
+    run, profile = spec.run, profile_of(spec)
     task = Task(spec.argv, Want(**spec.cards._asdict()), run.wait_s, run.timeout_s, run.renderer, run.mask)
     settings = config.RunSettings(*(getattr(run, name) for name in config.RunSettings._fields))
     choice = warm_plan.choose(

@@ -27,8 +27,9 @@ from farmd.render.rules.ranges import (
 from farmd.render.rules.spec import CardRequest, RunOptions, SceneFacts, Spec
 from farmd.render.scene import warm_plan
 from farmd.render.scene.command import FrameCommand
-from farmd.render.scene.launch import current_profile_folders, launch_for
+from farmd.render.scene.launch import launch_for
 from farmd.render.scene.probe import ProbeError, Scene, start_probe
+from farmd.render.scene.profile import current_profile_folders
 from farmd.render.shot import Shot, command_hash
 from farmd.renderers import SCENE_RELATIVE
 from farmd.wrapper.request import as_label, inherited_labels

@@ -1,0 +1,180 @@
+"""From a scene's inputs to its frozen copy, and the list of what must be watched instead."""
+
+import contextlib
+import hashlib
+import os
+import re
+import time
+from collections.abc import Sequence
+
+from farmd.host.links import remove_tree
+from farmd.host.writers import being_written
+from farmd.protocol import UsageError
+from farmd.render.frozen import claims, reading
+from farmd.render.frozen import mirror as mirrors
+from farmd.render.frozen.mending import DamagedCopyError, check
+from farmd.render.frozen.mirror import Contents
+from farmd.render.frozen.paths import Routes
+from farmd.render.frozen.reading import Read, Say, SceneChangedError, Source
+from farmd.render.frozen.store import BOUND_VARIABLE, Store, bound_bytes, read_json, write_json
+from farmd.render.rules.spec import SceneFacts, Spec
+from farmd.render.scene.profile import profile_of
+
+_LARGEST_SHARE = 0.25  # of the bound, for one file or one numbered series
+_KEY_DIGITS = 16
+_BEING_WRITTEN = "still being written"
+
+
+def freeze(spec: Spec, inputs: Sequence[str], asked_at: float, say: Say) -> SceneFacts:
+    """The copy is claimed for `spec.id` while this process lives. Raises SceneChangedError or UsageError."""
+    was_asked = bool(inputs)
+    inputs = list(dict.fromkeys(os.path.join(spec.folder, path) for path in (*spec.scene.files, *inputs)))
+    live = spec.scene._replace(frozen=None, content=None, watched=tuple(inputs))
+    profile = profile_of(spec)
+    if spec.live or not (spec.scene.files and was_asked and not profile.isolated):
+        return live
+    bound_bytes()
+    store, routes = Store(), Routes(inputs)
+    needed = {routes.files[os.path.join(spec.folder, path)] for path in spec.scene.files}
+    named = {os.path.abspath(os.path.join(spec.folder, word)) for word in spec.argv}  # such as a script
+    asked = {routes.files[p] for p in inputs if p in named or p.lower().endswith(profile.scenes)} | needed
+    try:
+        store.prepare()
+        claims.clear(store)
+        with store.draft() as draft:
+            intake = _Intake(store, draft, needed, asked, asked_at, say)
+            intake.take(set(routes.files.values()))
+            if lacking := needed - set(intake.digests):
+                why = intake.left_out.get(min(lacking), "missing")
+                say(f"the scene is watched and not frozen, since {min(lacking)} is {why}")
+                return live
+            frozen, content = intake.publish(routes, spec.id)
+        check(frozen)
+    except (OSError, UsageError, DamagedCopyError) as error:
+        why = (error.strerror if isinstance(error, OSError) else None) or str(error)
+        say(f"the scene is watched and not frozen, since {store.folder} cannot take its copy ({why})")
+        return live
+    for why in sorted(set(intake.left_out.values())):
+        first, *others = sorted(path for path, reason in intake.left_out.items() if reason == why)
+        more = f" (and {len(others)} more)" if others else ""
+        say(f"{first}{more} is watched and not frozen, since it is {why}")
+    watched = tuple(path for path in inputs if routes.files[path] not in intake.digests)
+    return spec.scene._replace(frozen=frozen, content=content, watched=watched)
+
+
+def _series(path: str) -> tuple[str, str]:
+    """The files of a sequence or a cache are frozen together or not at all."""
+    folder, name = os.path.split(path)
+    return folder, re.sub(r"\d+", "#", name)
+
+
+class _Intake:
+    """One scene's files on their way into the store."""
+
+    def __init__(
+        self, store: Store, draft: str, needed: set[str], asked: set[str], asked_at: float, say: Say
+    ) -> None:
+        """Without the `needed` files there is no copy. The scene's answers came from the `asked` ones."""
+        self._store, self._draft, self._say = store, draft, say
+        self._needed, self._asked, self._asked_at = needed, asked, asked_at
+        self._sources: dict[str, Source] = {}
+        self._copies: dict[str, str] = {}  # the files in the draft, by their hashes
+        self._promised_bytes = 0
+        self.digests: dict[str, str] = {}
+        self.left_out: dict[str, str] = {}  # with the reason
+
+    def take(self, paths: set[str]) -> None:
+        """Goes on until there is a moment at which every file is as it was read."""
+        until = time.monotonic() + reading.PATIENCE_S
+        self._refuse_changes(self._asked)
+        while paths:
+            sources = reading.when_whole(paths, self._asked, until, self._say)
+            for path in paths - set(sources):
+                if reading.went_after(path, self._asked_at):
+                    raise SceneChangedError(path)
+                if os.path.isfile(path):
+                    self.left_out[path] = _BEING_WRITTEN
+            self._sources |= sources
+            unread = self._admit(sources)
+            for path, read in reading.read_all(unread, self._draft, self._say).items():
+                if isinstance(read, Read):
+                    self.digests[path] = read.digest
+                    self._copies[read.digest] = read.copy
+                elif isinstance(read, FileNotFoundError):
+                    raise SceneChangedError(path)
+                else:
+                    self.left_out[path] = f"not to be copied ({read.strerror})"
+            # In this order, a writer that ends between the two looks is seen by the second.
+            paths = being_written(path for path in unread if path in self.digests)
+            paths |= {path for path in self.digests if reading.source_of(path) != self._sources[path]}
+            self._refuse_changes(self._asked)
+            for path in paths:
+                del self.digests[path]
+                if path in self._asked:
+                    raise SceneChangedError(path)
+            if time.monotonic() > until:
+                self.left_out |= dict.fromkeys(paths, _BEING_WRITTEN)
+                return
+
+    def _refuse_changes(self, paths: set[str]) -> None:
+        for path in paths:
+            if (source := reading.source_of(path)) and source.is_newer_than(self._asked_at):
+                raise SceneChangedError(path)
+
+    def _admit(self, sources: dict[str, Source]) -> dict[str, Source]:
+        """Notes the files that are stored already. Returns those of the rest for which it has booked room."""
+        store = self._store
+        admitted: dict[str, Source] = {}
+        with store.locked():
+            store.verify_after_boot()
+            stored, known = store.stored(), read_json(store.sources)
+            groups: dict[tuple[str, str], dict[str, Source]] = {}
+            for path, source in sources.items():
+                digest = known.get(source.key(path), "")
+                if digest in stored and stored[digest].is_intact():
+                    self.digests[path] = digest
+                else:
+                    group = (path, "") if path in self._asked else _series(path)
+                    groups.setdefault(group, {})[path] = source
+            room = store.room_bytes(stored)
+            sizes = {group: sum(source.size for source in groups[group].values()) for group in groups}
+            for group in sorted(groups, key=lambda g: (g[0] not in self._needed, g[1] != "", sizes[g], g)):
+                if group[1] and sizes[group] > bound_bytes() * _LARGEST_SHARE:
+                    self.left_out |= dict.fromkeys(groups[group], f"too large to copy (see {BOUND_VARIABLE})")
+                elif sizes[group] > room:
+                    why = f"more than {store.folder} has room for (see {BOUND_VARIABLE})"
+                    self.left_out |= dict.fromkeys(groups[group], why)
+                    if group[0] in self._needed:
+                        return {}
+                else:
+                    admitted |= groups[group]
+                    room -= sizes[group]
+                    self._promised_bytes += sizes[group]
+            note = {"bytes": self._promised_bytes, "uses": list(self.digests.values())}
+            write_json(os.path.join(self._draft, "note"), note, flush=False)
+        return admitted
+
+    def publish(self, routes: Routes, shot_id: str) -> tuple[str, str]:
+        """Returns the copy's mirror, and the hash of its contents."""
+        store, files = self._store, dict(sorted(self.digests.items()))
+        content = hashlib.sha256(ascii((files, sorted(routes.links.items()))).encode()).hexdigest()
+        key = content[:_KEY_DIGITS]
+        mirror = os.path.join(store.copies, key, mirrors.FIRST)
+        folders = mirrors.all_folders([*files, *routes.links], routes.folders)
+        contents = Contents(files, routes.links, folders, sorted(set(map(os.path.dirname, self._needed))))
+        with store.locked():
+            stored = store.stored()
+            for digest in set(files.values()) & set(self._copies):
+                store.add(self._copies[digest], digest, stored)
+            if self._copies:
+                known = {source: d for source, d in read_json(store.sources).items() if d in stored}
+                known |= {self._sources[path].key(path): digest for path, digest in files.items()}
+                with contextlib.suppress(OSError):
+                    write_json(store.sources, known, flush=False)
+            if not (mirrors.read_contents(mirror) and mirrors.read_notes(mirror)):
+                remove_tree(os.path.dirname(mirror))
+                notes = mirrors.build(mirror, contents, stored)
+                write_json(mirrors.contents_path(mirror), contents._asdict())
+                mirrors.write_notes(mirror, notes)
+            claims.claim(store, shot_id, key)
+        return mirror, content

@@ -1,0 +1,80 @@
+"""Finds frozen files that a script, a cleaner or a power cut has changed, and puts them back."""
+
+import contextlib
+import os
+
+from farmd.host.links import remove_file
+from farmd.protocol import UnavailableError
+from farmd.render.frozen import mirror as mirrors
+from farmd.render.frozen.paths import in_copy
+from farmd.render.frozen.store import Stamp, Store, hash_of, stamp_of
+from farmd.render.frozen.written import bring_back
+
+
+class DamagedCopyError(UnavailableError):
+    """What was submitted can no longer be had."""
+
+
+def check(frozen: str) -> list[str]:
+    """Mends a copy and its variants. Returns the real paths of the files that had to be put back.
+
+    It costs a `stat` for each file, and one read of the store after each boot. Raises DamagedCopyError.
+    """
+    store = Store.holding(frozen)
+    try:
+        with store.locked():
+            store.verify_after_boot()
+        whole = mirrors.whole_mirrors(os.path.dirname(frozen))
+        if frozen not in whole:
+            raise DamagedCopyError(f"the frozen copy of the scene has been deleted from {store.folder}")
+        return sorted({path for mirror in whole for path in _check(store, mirror)})
+    except OSError as error:
+        raise DamagedCopyError(
+            f"the frozen copy in {store.folder} cannot be used ({error.strerror})"
+        ) from None
+
+
+def _changed(mirror: str) -> list[str]:
+    notes = mirrors.read_notes(mirror)
+    files = notes.frozen.items() if notes else ()
+    return [path for path, stamp in files if stamp_of(in_copy(mirror, path)) != stamp]
+
+
+def _check(store: Store, mirror: str) -> list[str]:
+    if _changed(mirror):
+        bring_back(mirror)  # before a script's version is replaced
+    with mirrors.mirror_lock(mirror):
+        contents, notes = mirrors.read_contents(mirror), mirrors.read_notes(mirror)
+        if not (contents and notes):
+            raise DamagedCopyError(f"the list of the frozen files in {mirror} is damaged")
+        changed = _changed(mirror)
+        for path in changed:
+            if path not in contents.files or path in notes.made:
+                os.remove(f"{mirror}.json")  # so the variant is made again
+                return changed
+            notes.frozen[path] = _put_back(store, path, contents.files[path], in_copy(mirror, path))
+            notes.twins.pop(path, None)
+        if mirrors.link_rest(mirror, contents, notes) or changed:
+            mirrors.write_notes(mirror, notes)
+    return changed
+
+
+def _put_back(store: Store, path: str, digest: str, place: str) -> Stamp:
+    """From the store, or else from the original if that is still the same."""
+    with store.draft() as draft:
+        fresh, is_read = os.path.join(draft, "file"), False
+        if not ((file := store.stored().get(digest)) and file.is_intact()):
+            with contextlib.suppress(FileNotFoundError):
+                is_read = hash_of(path, fresh) == digest
+        with store.locked():
+            stored = store.stored()
+            if is_read:
+                store.add(fresh, digest, stored)
+            if not ((file := stored.get(digest)) and file.is_intact()):
+                raise DamagedCopyError(f"the frozen copy of {path} was damaged, and the original has changed")
+            os.makedirs(os.path.dirname(place), exist_ok=True)
+            mirrors.place_file(file, link := os.path.join(draft, "link"))
+            if os.name == "nt" and os.path.lexists(place):
+                remove_file(place)  # Windows replaces no read-only file
+            os.replace(link, place)
+            return file.stamp
