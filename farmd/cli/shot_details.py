@@ -34,7 +34,7 @@ class Details:
 
     def problems(self) -> Iterator[str]:
         # A shot that was stopped early may have been stuck on its disk, and so would this command be.
-        is_complete = self._entry.is_over and not self.state.left
+        is_complete = self._entry.is_over and not self.state.unrendered
         lost, changed = compare_with_disk(self.state.done_verdicts() if is_complete else ())
         yield from report.problems(
             self.shot, self.state, (), *([v.frame for v in each] for each in (lost, changed))

@@ -9,6 +9,7 @@ from farmd.render.disks import Disks, Trouble
 from farmd.render.journal import Journal
 from farmd.render.mailbox import Mailbox
 from farmd.render.rules.entries import GaveUp, Held, Warned
+from farmd.render.rules.spec import SceneFacts
 from farmd.render.shot import Shot
 
 
@@ -25,12 +26,17 @@ class Voice(Protocol):
 class Context:
     def __init__(self, shot: Shot, journal: Journal, voice: Voice) -> None:
         self.shot, self.spec, self.journal, self.state = shot, shot.spec, journal, journal.state
+        self.edition = 0  # the one that `shot` and `spec` are of
         self.say, self.step = voice.say, voice.step
         self.mailbox, self.checker, self.disks = Mailbox(), Checker(), Disks()
         self.link = DaemonLink(shot.spec.url)
         self.previews: dict[int, bytes] = {}  # by frame, until they are sent
         self.warned = set(self.state.warnings)  # what the voice has said already
         self.trouble: tuple[Trouble, float] | None = None  # why the shot is held, and since when
+
+    def use_edition(self, edition: int, scene: SceneFacts) -> None:
+        self.edition, self.spec = edition, self.spec._replace(scene=scene)
+        self.shot = Shot(self.spec, self.shot.is_submitted, self.shot.outer_cards)
 
     def warn(self, text: str, where: str = "") -> None:
         """Once, however many frames it holds for; each one's log has it."""

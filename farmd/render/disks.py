@@ -17,7 +17,6 @@ _LEAST_ROOM_BYTES = 1 << 20
 _UNKNOWN_FRAME_BYTES = 64 << 20
 # The operating systems' words, which renderers pass on. They may be about any disk.
 _DISK_FULL = re.compile(rb"No space left on device|Disk quota exceeded|not enough space on the disk")
-_LOG_TAIL_BYTES = 16_384
 
 
 class Trouble(NamedTuple):
@@ -58,18 +57,9 @@ def _has_room(folder: str, needed_bytes: int, by_writing: bool) -> bool:
     return True
 
 
-def _speaks_of_a_full_disk(log: str, since_byte: int) -> bool:
-    with contextlib.suppress(OSError):
-        if os.path.isfile(log):
-            with open(log, "rb") as file:
-                file.seek(max(since_byte, file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-                return bool(_DISK_FULL.search(file.read()))
-    return False
-
-
-def lack_of_room(folders: Iterable[str], frame_bytes: int, log: str, since_byte: int) -> Trouble | None:
+def lack_of_room(folders: Iterable[str], frame_bytes: int, log_tail: bytes) -> Trouble | None:
     """After a failed try. Its log is only a reason to look closer."""
-    by_writing = _speaks_of_a_full_disk(log, since_byte)
+    by_writing = bool(_DISK_FULL.search(log_tail))
     needed = max(_LEAST_ROOM_BYTES, frame_bytes or by_writing * _UNKNOWN_FRAME_BYTES)
     if folder := next((each for each in folders if not _has_room(each, needed, by_writing)), None):
         has_room = partial(_has_room, folder, 2 * needed, by_writing)

@@ -15,6 +15,8 @@ from farmd.render.pictures.files import stamps
 from farmd.render.records import DamagedError, read_record
 from farmd.render.rules.entries import TookStock, Verdict
 from farmd.render.rules.state import State
+from farmd.render.rules.versions import Inputs
+from farmd.render.scene.command import FrameCommand
 from farmd.render.shot import Shot, command_hash
 
 
@@ -82,28 +84,44 @@ def _run_at(shot: Shot, path: str) -> State:
 
 
 def _from(
-    shot: Shot, stock: TookStock, runs: list[State], kept: list[State], note: str | None
+    shot: Shot, stock: TookStock, runs: list[State], kept: list[Verdict], note: str | None
 ) -> Inheritance:
-    wanted = set(shot.frames)
+    wanted, began = set(shot.frames), [run.pictures_since for run in runs if run.stock and kept]
     return Inheritance(
-        stock._replace(began_at=min([stock.began_at, *(run.pictures_since for run in kept if run.stock)])),
-        {each.frame: each for run in kept for each in run.done_verdicts() if each.frame in wanted},
+        stock._replace(began_at=min([stock.began_at, *began])),
+        {each.frame: each._replace(edition=0) for each in kept if each.frame in wanted},
         {f: each.untrusted_ns for run in runs for f, each in run.verdicts.items() if each.untrusted_ns},
         note,
     )
 
 
-def inherit(shot: Shot) -> Inheritance:
+def _of_present_version(run: State, stock: TookStock, inputs: Inputs) -> list[Verdict]:
+    """A frame with no version of its own has that of its run, or else only the scene's stamp to go by."""
+    then = run.stock or TookStock("", 0)
+    is_unchanged = then.version == stock.version if then.version else then.scenes == stock.scenes
+    same = (v for v in run.done_verdicts() if (v.version == stock.version if v.version else is_unchanged))
+    return [each._replace(scene=inputs.saved_at) if each.scene else each for each in same]
+
+
+def _resumed(runs: list[State], stock: TookStock, inputs: Inputs) -> list[Verdict]:
+    """The user has asked to keep every frame, so one of another version is never outdated."""
+    kept = []
+    for run in runs:
+        kept += [each._replace(version=None) for each in run.done_verdicts()]
+        kept += _of_present_version(run, stock, inputs)
+    return kept
+
+
+def inherit(shot: Shot, inputs: Inputs) -> Inheritance:
     """Raises OSError, or UsageError for a record that a later release wrote."""
     spec = shot.spec
-    scenes = [
-        stamps([path])[path] for path in map(shot.absolute, shot.launch.command.scene_paths(shot.frames))
-    ]
-    stock = TookStock(hashlib.sha256(json.dumps(scenes).encode()).hexdigest(), time.time())
+    paths = FrameCommand(shot.launch.prepared.profile, spec.argv).scene_paths(shot.frames)
+    scenes = [stamp and stamp[:2] for path in map(shot.absolute, paths) for stamp in stamps([path]).values()]
+    stock = TookStock(hashlib.sha256(json.dumps(scenes).encode()).hexdigest(), time.time(), inputs.version)
     if shot.is_submitted:
         with contextlib.suppress(FileNotFoundError, DamagedError):  # it was away when the shot was opened
-            own = [_run_at(shot, shot.record_path)]
-            return _from(shot, stock, own, own, None)
+            own = _run_at(shot, shot.record_path)
+            return _from(shot, stock, [own], own.done_verdicts(), None)
     paths = [] if spec.fresh else _oldest_first(f"{glob.escape(shot.record_stem)}*")
     try:
         runs = [_run_at(shot, path) for path in paths[-1:]]
@@ -113,13 +131,13 @@ def inherit(shot: Shot) -> Inheritance:
     if spec.resume or spec.skip_existing:
         runs += _other_ranges(shot, last.pictures_since if last else 0)
     if spec.resume:
-        return _from(
-            shot, stock, runs, runs, None if runs else "there is no earlier run of this command to resume"
-        )
+        note = None if runs else "there is no earlier run of this command to resume"
+        return _from(shot, stock, runs, _resumed(runs, stock, inputs), note)
     if not (last and last.done):
         return _from(shot, stock, runs, [], None)
-    if not last.stock or last.stock.scenes != stock.scenes:
-        return _from(shot, stock, runs, [], "rendering afresh, since the scene file has changed")
+    if not (kept := _of_present_version(last, stock, inputs)):
+        changed = "the scene file has changed" + ", or a file that it reads" * bool(spec.scene.frozen)
+        return _from(shot, stock, runs, [], f"rendering afresh, since {changed}")
     if {each.frame for each in last.done_verdicts()} >= set(shot.frames):
         return _from(shot, stock, runs, [], "rendering afresh, since the last run of this command finished")
-    return _from(shot, stock, runs, [last], None)
+    return _from(shot, stock, runs, kept, None)

@@ -95,7 +95,7 @@ class Finish:
             self._end_movie(movie.Result("no frame is done"))
         elif not files:
             self._end_movie(movie.Result("farmd does not know the pictures' files; name them with --output"))
-        elif self._state.left and exists.result():
+        elif self._state.unrendered and exists.result():
             self._end_movie(movie.Result("the shot stopped early, so the earlier movie is kept"))
         else:
             self._context.say("making the movie")

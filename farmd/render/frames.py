@@ -20,6 +20,7 @@ from farmd.render.rules.schedule import FAILURES_TO_DROP, Schedule
 from farmd.render.rules.state import EXIT_FAILED
 from farmd.render.rules.summary import MISSED_CARD, Summary, seconds_left, summarize
 from farmd.render.rules.verdict import Evidence, Judgement, done_with, judge
+from farmd.render.rules.versions import CHANGING
 from farmd.render.tries import Try
 from farmd.states import FrameState
 from farmd.text import format_duration
@@ -49,13 +50,23 @@ class Frames:
         self.has_passed_one = False
 
     def plan(self, frames: Iterable[int]) -> None:
-        """Schedule those of these frames that are waiting."""
-        new = [frame for frame in frames if frame not in self.planned and self._state.is_waiting(frame)]
+        """Schedule those of these frames that are waiting for the present edition."""
+        state, edition = self._state, self._context.edition
+        new = [
+            f
+            for f in frames
+            if f not in self.planned and state.is_waiting(f) and state.edition_of(f) == edition
+        ]
         self.planned.update(new)
         stepped = self._context.shot.launch.command.takes_steps
         self.schedule.untried.extend(
             items_for(map(self._state.frame, new), self._context.spec.chunk, stepped)
         )
+
+    def plan_anew(self) -> None:
+        """After a redo that has moved frames to another edition."""
+        self.planned.difference_update(frame for item in self.schedule.clear() for frame in item.frames)
+        self.plan(self._context.shot.frames)
 
     def summary(self, waiting_for: str | None = None) -> Summary:
         now, running = time.time(), (each for each in self.tries.values() if each.is_running)
@@ -167,7 +178,10 @@ class Frames:
             peak_memory_mib=one.outcome.peak_memory_mib,
             receipt=one.outcome.verdict if one.outcome.verdict in MISSED_CARD else None,
             log=one.log,
-            scene=one.before.scene,
+            scene=one.before.inputs.saved_at,
+            edition=self._context.edition,
+            version=CHANGING if one.has_mixed_inputs else one.before.inputs.version,
+            last_error=one.last_error,
             at=round(time.time(), 3),
         )
 

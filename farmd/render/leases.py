@@ -172,8 +172,8 @@ class Leases:
         if one.number not in lease.tries:
             return
         self._context.hold(one.before.trouble)
-        if one.before.lost_scene and not one.before.trouble:
-            self._context.give_up(EXIT_USAGE, f"the scene {one.before.lost_scene} is gone")
+        if (lost := one.before.inputs.lost) and not one.before.trouble:
+            self._context.give_up(EXIT_USAGE, f"the scene's file {lost} is gone")
         if lease.is_leaving or not self._context.state.may_render:
             self._frames.put_back(lease.tries.pop(one.number))
             self._finish(worker)

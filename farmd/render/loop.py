@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterator
 from farmd.protocol import DAEMON_AWAY_S, EXIT_TRY_AGAIN
 from farmd.render import report
 from farmd.render.context import Context
+from farmd.render.editions import Editions
 from farmd.render.finish import Finish
 from farmd.render.frames import Frames
 from farmd.render.leases import Leases
@@ -34,7 +35,7 @@ class ShotLoop:
         self.context, self.state, shot = context, context.state, context.shot
         self.frames = Frames(context)
         self.stock, self.leases = Stock(context, self.frames, mounting_s), Leases(context, self.frames)
-        self.finish = Finish(context)
+        self.editions, self.finish = Editions(context, self.frames), Finish(context)
         self.publisher = Publisher(shot.spec.url, runner, self._post_heard, not shot.is_submitted)
         self.taken: Collection[str] | None = None  # the cards that the user's earlier shots want, if any do
         self.has_turn = True  # some card that it could use is not among those
@@ -55,7 +56,7 @@ class ShotLoop:
         if state.has_taken(request):
             return
         was_stopping, was_paused = state.is_stopping, state.is_paused
-        changed = context.journal.add(request)
+        context.journal.add(request)
         if not state.steps:
             self.finish.drop()
         if state.cancel and not (was_stopping or self.is_signalled):
@@ -66,8 +67,10 @@ class ShotLoop:
             context.say("resumed")
             context.disks.forget_missing()
             self.stock.look_for_lost(time.monotonic())
-        if self.stock.is_taken:
-            self.frames.plan(changed)
+        if request.scene:
+            self.leases.finish()  # so that the frames which they have set aside come back
+        if self.stock.is_taken and request.action in (Action.REDO, Action.RESUME):
+            self.frames.plan_anew()
 
     def _post_heard(self, heard: Heard) -> None:
         self.context.mailbox.post(self._on_heard, heard)
@@ -121,9 +124,8 @@ class ShotLoop:
                     if is_over():
                         return
                     for action in context.mailbox.take(_TICK_S):
-                        while (
-                            self._signals
-                        ):  # first, since a renderer that got the signal too may exit with 0
+                        # Signals go first, since a renderer that got one too may exit with 0.
+                        while self._signals:
                             self.stop(self._signals.pop(0))
                         action()
             finally:
@@ -144,19 +146,14 @@ class ShotLoop:
         return not (is_rendering or has_ending or has_command or finish.is_clearing)
 
     def _decide(self, now: float) -> None:
-        state, leases, stock = self.state, self.leases, self.stock
+        state, leases = self.state, self.leases
         self._follow_disks(now)
-        may_render, self.wants = state.may_render and not self.is_leaving, None
         is_wound_up = state.is_stopping or Step.COMMAND in state.steps
-        if not (is_wound_up or state.hold or self.is_leaving) and (
-            (may_render and self.has_turn) or not state.left
-        ):
-            stock.take(now)
-        if may_render and stock.is_taken:
-            self.wants = leases.dispatch(self.taken, now)
-        elif may_render and state.left and not stock.waiting_for:
-            self.wants = () if now < (stock.looking_since or now) + _SLOW_STOCK_S else None
-        if not (may_render and (leases.has_work or self.frames.tries or stock.is_busy)):
+        may_render = state.may_render and not self.is_leaving
+        if not (is_wound_up or state.hold or self.is_leaving):
+            self._prepare(now)
+        self.wants = self._ask_for_cards(now) if may_render else None
+        if not (may_render and (leases.has_work or self.frames.tries or self.stock.is_busy)):
             leases.finish()
         self._follow_stop(now)
         leases.tick(now)
@@ -169,10 +166,28 @@ class ShotLoop:
         self._has_reported &= is_wound_up or not state.left
         self._note_working(now)
 
-    def _is_whole(self, now: float) -> bool:
-        """Every frame has its verdict, and the finished pictures are still there."""
+    def _prepare(self, now: float) -> None:
+        """A shot touches its disks only once its turn has come, or once it has no frame left."""
         state, stock = self.state, self.stock
-        return stock.is_taken and not (state.left or state.hold or stock.is_busy) and stock.is_all_there(now)
+        if state.left and (state.is_paused or not self.has_turn):
+            return
+        is_idle = not (self.frames.planned or self.leases.is_busy or stock.is_busy)
+        if state.left and state.later_editions and is_idle and self.editions.move_on():
+            stock.is_taken = False
+        stock.take(now)
+
+    def _ask_for_cards(self, now: float) -> Uuids | None:
+        stock = self.stock
+        if stock.is_taken:
+            return self.leases.dispatch(self.taken, now)
+        is_slow = stock.is_taken or stock.waiting_for or now > (stock.looking_since or now) + _SLOW_STOCK_S
+        return None if is_slow or not self.state.left else ()
+
+    def _is_whole(self, now: float) -> bool:
+        """Every frame has its verdict, all are of one version, and the pictures are still there."""
+        state, stock = self.state, self.stock
+        is_through = stock.is_taken and not (state.left or state.hold or stock.is_busy)
+        return is_through and self.editions.is_one_version() and stock.is_all_there(now)
 
     def _follow_stop(self, now: float) -> None:
         if not (self.state.cancel or self.is_signalled):
@@ -197,11 +212,10 @@ class ShotLoop:
         trouble, since = context.trouble
         if not hung and context.disks.has_passed(trouble):
             context.journal.add(Held())
-            context.say("there is room on the disk again" if trouble.for_room else "the disk is back", True)
+            context.say("there is room on the disk again" if trouble.for_room else "the shot goes on", True)
         elif not (context.shot.is_submitted or trouble.for_room) and now > since + DAEMON_AWAY_S:
-            context.give_up(
-                EXIT_TRY_AGAIN, trouble.cause
-            )  # a script or a farm manager must not wait for ever
+            # A script or a farm manager must not wait for ever.
+            context.give_up(EXIT_TRY_AGAIN, trouble.cause)
 
     def _note_working(self, now: float) -> None:
         state, was_working = self.state, self.state.card_since is not None
@@ -239,7 +253,9 @@ class ShotLoop:
             if file.error:
                 context.warn(f"cannot save {shot.shown(file.path)} ({file.error.strerror})")
         changed = journal.flush()
-        summary = self.frames.summary(self.stock.waiting_for or self.leases.setbacks.waiting_for)
+        summary = self.frames.summary(
+            self.editions.baking or self.stock.waiting_for or self.leases.setbacks.waiting_for
+        )
         is_due = self._shown_at < 0 or (summary.frames_rendering and now > self._shown_at + _RATES_EVERY_S)
         if changed or is_due or summary.without_rates() != self.summary.without_rates():
             self.summary, self._shown_at = summary, now

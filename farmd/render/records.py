@@ -19,7 +19,7 @@ from farmd.text import decode_saved
 _VERSION = 3
 _MAX_BYTES = 512 << 20
 _KINDS: dict[str, Any] = {kind.__name__.lower(): kind for kind in get_args(Entry)}
-_PATHS = ("files", "log", "movie")
+ENTRY_PATHS = ("files", "log", "movie", "outputs", "frozen", "watched")
 
 
 class DamagedError(Exception):
@@ -37,7 +37,9 @@ def heading_line(command: str, any_range: str) -> bytes:
 
 
 def entry_line(entry: Entry) -> bytes:
-    return json.dumps({"entry": type(entry).__name__.lower(), **to_fields(entry, _PATHS)}).encode() + b"\n"
+    return (
+        json.dumps({"entry": type(entry).__name__.lower(), **to_fields(entry, ENTRY_PATHS)}).encode() + b"\n"
+    )
 
 
 def _entry(line: str, version: int) -> Entry | None:
@@ -45,7 +47,7 @@ def _entry(line: str, version: int) -> Entry | None:
     try:
         fields = json.loads(line)
         if version == _VERSION:
-            entry: Entry = from_fields(_KINDS[fields.pop("entry")], fields, _PATHS)
+            entry: Entry = from_fields(_KINDS[fields.pop("entry")], fields, ENTRY_PATHS)
             return entry
         fields["untrusted_ns"] = fields.pop("spoiled", ())
         fields["state"] = FrameState.WAITING if fields["state"] == "queued" else fields["state"]

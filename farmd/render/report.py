@@ -104,12 +104,15 @@ def problems(
             yield f"warning: the pictures of {name_frames(frames)} have been {what} since they were checked"
     if mended := [each.frame for each in done if each.tries > 1]:
         yield f"{name_frames(mended)} failed at first, and then passed"
-    failures: dict[tuple[str | None, str], list[int]] = {}
+    failures: dict[tuple[str | None, str, str | None], list[int]] = {}
     for each in in_order:
         if each.state == FrameState.FAILED:
-            failures.setdefault((each.reason, each.log or shot.spec.logs), []).append(each.frame)
+            failures.setdefault((each.reason, each.log or shot.spec.logs, each.last_error), []).append(
+                each.frame
+            )
     lines = [
-        f"{name_frames(frames)}: {why}; see {shot.shown(log)}" for (why, log), frames in failures.items()
+        f"{name_frames(frames)}: {why}{f' (its log says: {error})' * bool(error)}; see {shot.shown(log)}"
+        for (why, log, error), frames in failures.items()
     ]
     yield from _first_few(lines, ", with their logs in the same folder")
     if failed := [frame for frames in failures.values() for frame in frames]:

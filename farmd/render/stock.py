@@ -20,7 +20,9 @@ from farmd.render.pictures.files import move_aside, quick_check, stamps
 from farmd.render.rules.checks import Fault, FrameCheck
 from farmd.render.rules.entries import Verdict
 from farmd.render.rules.ranges import count_frames, name_frames
+from farmd.render.rules.spec import Spec
 from farmd.render.rules.verdict import done_with
+from farmd.render.tries import look_at_inputs
 from farmd.states import FrameState
 
 _LOOK_AGAIN_S = 1
@@ -34,6 +36,10 @@ class _Findings(NamedTuple):
     gone: list[int]
     to_read: list[Verdict]  # pictures from before, which may spare a render
     missing_scene: str | None
+
+
+def _live_scenes(spec: Spec) -> list[str]:
+    return [path for path in spec.scene.files if path in spec.scene.watched]
 
 
 def _all_exist(paths: Sequence[str]) -> bool:
@@ -86,17 +92,24 @@ class Stock:
             return
         context, spec, self.looking_since = self._context, self._context.spec, now
         context.disks.watch(spec.logs, is_needed=False)
-        for folder in (spec.folder, *map(os.path.dirname, spec.scene.files)):
+        for folder in (spec.folder, *map(os.path.dirname, _live_scenes(spec))):
             context.disks.watch(folder)
         first, last = (context.shot.files(context.shot.frames[at]) for at in (0, -1))
         for paths in zip(first, last, strict=True):
             context.disks.watch(os.path.commonpath([*map(os.path.dirname, paths)]))
-        work = partial(self._look, dict(self._state.verdicts), self._state.stock is None)
+        state = self._state
+        frames = [
+            f for f in context.shot.frames if state.is_in_hand(f) and state.edition_of(f) == context.edition
+        ]
+        work = partial(self._look, frames, dict(state.verdicts), state.stock is None)
         context.mailbox.in_background(work, self._on_findings)
 
     def _unmounted(self) -> Trouble | None:
         spec, is_early = self._context.spec, time.monotonic() < self._mounted_by
-        needed = [spec.folder, *(spec.scene.files if is_early else map(os.path.dirname, spec.scene.files))]
+        needed = [
+            spec.folder,
+            *(spec.scene.watched if is_early else map(os.path.dirname, _live_scenes(spec))),
+        ]
         if not (path := next((each for each in needed if not os.path.exists(each)), None)):
             return None
         if not is_early:
@@ -104,16 +117,16 @@ class Stock:
         trouble = disks.missing(path, ", as a share may be after the reboot")
         return trouble._replace(is_over=lambda: trouble.is_over() or time.monotonic() > self._mounted_by)
 
-    def _look(self, known: Mapping[int, Verdict], is_new: bool) -> _Findings | Trouble:
+    def _look(self, frames: Sequence[int], known: Mapping[int, Verdict], is_new: bool) -> _Findings | Trouble:
         shot = self._context.shot
         if trouble := self._unmounted():
             return trouble
         missing_scene = shot.launch.command.missing_scene(shot.spec.folder)
         self.lock.take()
-        inheritance = inherit(shot) if is_new else None
+        inheritance = inherit(shot, look_at_inputs(shot.spec.scene)) if is_new else None
         found = _Findings(known, inheritance, [], [], [], missing_scene)
         done, untrusted = (inheritance.done, inheritance.untrusted_ns) if inheritance else ({}, {})
-        for frame in shot.frames:
+        for frame in frames:
             verdict = known.get(frame) or done.get(frame)
             files = (verdict and verdict.files) or tuple(shot.files(frame))
             if frame not in known and _holds_untrusted_file(files, untrusted.get(frame, ())):
@@ -223,7 +236,8 @@ class Stock:
         """An artist may have thrown pictures away, or another program may have."""
         if not self.is_taken or self.looking_since:
             return
-        done, self.looking_since = self._state.done_verdicts(), now
+        self.looking_since = now
+        done = [each for each in self._state.done_verdicts() if self._state.is_in_hand(each.frame)]
 
         def look() -> tuple[list[Verdict], list[Verdict], Trouble | None]:
             lost, changed = compare_with_disk(done)

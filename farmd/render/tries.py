@@ -1,6 +1,8 @@
 """One try at an item, and all that is looked up on the disk for it. The functions may hang."""
 
+import contextlib
 import os
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,21 +18,24 @@ from farmd.render.pictures.files import move_aside, stamps
 from farmd.render.rules.checks import FrameCheck, Stamp
 from farmd.render.rules.entries import Verdict
 from farmd.render.rules.items import Item
+from farmd.render.rules.spec import SceneFacts
 from farmd.render.rules.verdict import Evidence
+from farmd.render.rules.versions import Inputs, inputs_of
 from farmd.render.shot import Shot
 from farmd.waiting import wait_until
 from farmd.wrapper.task import OWN_ENDS, Outcome
 
 _SAVING_S = 5  # a program that saves a scene may take the old file away first
+_LOG_TAIL_BYTES, _ERROR_CHARS = 16_384, 300
+_ERROR_WORDS = re.compile(r"(?i)error|exception|fatal|fail|cannot|could not|unable|invalid|not supported")
 
 
 class Before(NamedTuple):
     """The disk as it was just before the try."""
 
     files: Mapping[str, Stamp | None] = {}
-    scene: float | None = None  # when the scene was last saved
-    lost_scene: str | None = None
-    trouble: Trouble | None = None  # which would explain that
+    inputs: Inputs = Inputs()
+    trouble: Trouble | None = None  # which would explain a lost input
 
 
 @dataclass(eq=False)
@@ -53,6 +58,8 @@ class Try:
     looked_at: int = 0  # how many of its frames
     look_again_at: float = 0
     ended: messages.Ended | None = None
+    has_mixed_inputs: bool = False  # a watched file changed while it ran
+    last_error: str | None = None
 
     @property
     def indexes(self) -> tuple[int, ...]:
@@ -90,17 +97,42 @@ class Try:
             self.logged.setdefault(frame, []).extend(files)
 
 
+def look_at_inputs(scene: SceneFacts) -> Inputs:
+    return inputs_of(scene, stamps(scene.watched))
+
+
 def look_before(context: Context, one: Try) -> Before:
-    scenes = context.spec.scene.files
-    wait_until(lambda: all(map(os.path.exists, scenes)), _SAVING_S)
-    saved = stamps(scenes)
-    lost = next((path for path, stamp in saved.items() if stamp is None), None)
+    scene = context.spec.scene
+    if (inputs := look_at_inputs(scene)).lost:
+        wait_until(lambda: not look_at_inputs(scene).lost, _SAVING_S)
+        inputs = look_at_inputs(scene)
     return Before(
         stamps([one.log, *(path for paths in one.expected.values() for path in paths)]),
-        max((stamp.mtime_ns / 1e9 for stamp in saved.values() if stamp), default=None),
-        lost,
-        context.disks.away_since(time.monotonic() - _SAVING_S) if lost else None,
+        inputs,
+        context.disks.away_since(time.monotonic() - _SAVING_S) if inputs.lost else None,
     )
+
+
+def _note_changed_inputs(context: Context, one: Try) -> None:
+    one.has_mixed_inputs |= look_at_inputs(context.spec.scene).version != one.before.inputs.version
+
+
+def _log_tail(one: Try) -> bytes:
+    """The end of what this try has added to its log."""
+    since_byte = stamp.size if (stamp := one.before.files[one.log]) else 0
+    with contextlib.suppress(OSError):
+        if os.path.isfile(one.log):
+            with open(one.log, "rb") as file:
+                file.seek(max(since_byte, file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+                return file.read()
+    return b""
+
+
+def _last_error(log_tail: bytes) -> str | None:
+    """Only for showing. A renderer knows best why it has failed."""
+    lines = log_tail.decode(errors="replace").splitlines()
+    errors = [line for line in lines if _ERROR_WORDS.search(line) and not line.startswith("farmd: ")]
+    return errors[-1].strip()[:_ERROR_CHARS] if errors else None
 
 
 def _written(one: Try, paths: Sequence[str]) -> list[str]:
@@ -123,6 +155,7 @@ def look_for_saved(context: Context, one: Try) -> tuple[dict[int, FrameCheck], i
     """The frames that a running chunk has finished, and how many of its frames need no other look."""
     frames = one.item.frames
     found: dict[int, FrameCheck] = {}
+    _note_changed_inputs(context, one)
     for at, frame in enumerate(frames[one.looked_at : -1], one.looked_at):
         following, logged = frame + frames.step, one.logged.get(frame, ())
         has_moved_on = following in one.logged or bool(_written(one, one.expected[following]))
@@ -187,15 +220,16 @@ def look_after(
     assert one.ended
     tried = _as_reported(context.shot, one, one.ended)
     tried = tried._replace(failure=failure or tried.failure)
+    _note_changed_inputs(context, one)
     checks = _check_files(context, one, tried, one.ended)
     trouble = None
     if not tried.interruption and (tried.failure or any(check.failure for check in checks.values())):
         paths = [file.path for check in checks.values() for file in check.files]
         paths = paths or [*one.expected[one.item.frames[0]]] or [*last_done.files]
         folders = dict.fromkeys(map(os.path.dirname, paths)) or [context.spec.folder]
-        log_size = stamp.size if (stamp := one.before.files[one.log]) else 0
+        one.last_error = _last_error(log_tail := _log_tail(one))
         trouble = context.disks.away_since(one.since or 0) or lack_of_room(
-            folders, sum(last_done.sizes), one.log, log_size
+            folders, sum(last_done.sizes), log_tail
         )
     moved = frozenset(path for check in checks.values() for path in check.broken if move_aside(path))
     return tried._replace(checks=checks, moved=moved), trouble

@@ -56,6 +56,7 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         "run": {name: run[name] for name in RunOptions._fields if name in run},
         "scene": {
             "files": old["scenes"],
+            "watched": old["scenes"],
             "outputs": old["scene_outputs"],
             "has_own_range": has(profile["frames"].get("keep_range_args", [])),
         },

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from farmd.protocol import UsageError
-from farmd.render.rules.entries import Action, Request
+from farmd.render.records import ENTRY_PATHS
+from farmd.render.rules.entries import Request
 from farmd.render.rules.summary import Summary
+from farmd.render.stored import from_fields, to_fields
 from farmd.shots.database import Database
 from farmd.shots.entry import Entry, with_request
 from farmd.shots.folder import journal_path
@@ -38,10 +40,10 @@ class Standing(NamedTuple):
 
 def _entry(row: Any) -> Entry:
     summary = Summary(**json.loads(row.summary))
-    requests = (Request(**fields) for fields in json.loads(row.requests))
+    requests = tuple(from_fields(Request, fields, ENTRY_PATHS) for fields in json.loads(row.requests))
     return Entry(*row[: len(Entry._fields)])._replace(
         summary=summary._replace(state=ShotState(summary.state), warnings=tuple(summary.warnings)),
-        requests=tuple(each._replace(action=Action(each.action)) for each in requests),
+        requests=requests,
     )
 
 
@@ -55,7 +57,7 @@ def _values(entry: Entry) -> dict[str, Any]:
     return {
         **{name: value for name, value in entry._asdict().items() if name != "number"},
         "summary": json.dumps(entry.summary._asdict()),
-        "requests": json.dumps([each._asdict() for each in entry.requests]),
+        "requests": json.dumps([to_fields(each, ENTRY_PATHS) for each in entry.requests]),
         "ended_at": entry.summary.ended_at if entry.is_over else None,
     }
 

@@ -13,6 +13,7 @@ from farmd.protocol import UsageError
 from farmd.render.earlier_runs import CommandLock, inherit
 from farmd.render.journal import Journal
 from farmd.render.rules.entries import TookStock, Verdict
+from farmd.render.rules.versions import Inputs
 from farmd.render.shot import Shot, command_hash
 from farmd.shots import specs
 from farmd.states import FrameState
@@ -102,7 +103,7 @@ def record(shot):
 
 def load(shot):
     """The frames that are taken over, and what the user is told."""
-    inheritance = inherit(shot)
+    inheritance = inherit(shot, Inputs())
     return set(inheritance.done), inheritance.note
 
 

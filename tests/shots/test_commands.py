@@ -237,11 +237,11 @@ def test_a_saved_scene_is_reported_and_a_vanished_one_fails_its_shot_alone(night
     night.touch("go")
     night.shots("wait", saved, last)
     assert "gone.toy is gone" in night.shots("wait", gone, status=2)
-    assert "the scene was saved during the shot" in night.shots()
-    versions = "frames 1-2 from the one saved .*; frame 3 from the one saved 2033"
-    assert re.search(versions, night.shots("show", saved))
+    assert "saved.toy changed during the shot, so frames 1-2 went again" in night.shots()
+    [(version, frames)] = night.json("show", saved)["frames_by_scene"].items()
+    assert (version.startswith("saved 2033"), frames) == (True, [1, 2, 3])
 
     night.touch("gone.toy")
     night.shots("resume", gone)
     night.shots("wait", gone)
-    assert night.frames() == [1, 2, 3, 11, 12, 21]
+    assert night.frames() == [1, 1, 2, 2, 3, 11, 12, 21]

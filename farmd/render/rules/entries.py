@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from farmd.render.rules.spec import Spec
+from farmd.render.rules.spec import SceneFacts, Spec
 from farmd.states import FrameState, ShotState
 
 
@@ -32,6 +32,7 @@ class Request(NamedTuple):
     number: int = 0  # in the user's queue
     daemon_number: int = 0  # if it came from the dashboard or the API
     frames: str | None = None  # of a redo; None means the failed ones
+    scene: SceneFacts | None = None  # of a redo that took the scene anew, which begins an edition
     priority: int = 0
     exit_status: int = 143  # of a cancel: as after SIGTERM, unless another signal was the cause
 
@@ -41,6 +42,7 @@ class TookStock(NamedTuple):
 
     scenes: str  # a hash of the scene files' sizes and times
     began_at: float  # of the first run, if this one resumes it
+    version: str | None = None  # of the inputs, as in `Verdict`
 
 
 class Working(NamedTuple):
@@ -78,6 +80,9 @@ class Verdict(NamedTuple):
     checked: bool = False
     warnings: tuple[str, ...] = ()  # a done frame with any is suspect
     scene: float | None = None  # when the scene that it was made from was saved
+    edition: int = 0  # 0 for the scene as it was submitted, and one more each time that a redo took it anew
+    version: str | None = None  # of all its inputs. None if they are unknown, or it was kept regardless.
+    last_error: str | None = None  # from the log of its last failed try, which the daemon never sees
     at: float | None = None
     untrusted_ns: tuple[int, ...] = ()  # the times of files that a failed try left whole but perhaps wrong
 
@@ -86,6 +91,12 @@ class Verdict(NamedTuple):
         if self.state != FrameState.DONE:
             return self.state
         return FrameState.SUSPECT if self.warnings else self.state if self.checked else FrameState.UNCHECKED
+
+
+class Outdated(NamedTuple):
+    """These frames go again, since a watched file has changed under them."""
+
+    frames: str
 
 
 class Warned(NamedTuple):
@@ -132,6 +143,7 @@ Entry = (
     | Working
     | Started
     | Verdict
+    | Outdated
     | Warned
     | Held
     | GaveUp

@@ -75,6 +75,14 @@ class Schedule:
     def take(self, item: Item) -> None:
         (self.to_retry if item.failed_on else self.untried).remove(item)
 
+    def clear(self) -> list[Item]:
+        """Gives the items that it had."""
+        items = [*self.to_retry, *self.untried]
+        for item in self.to_retry:
+            self._failures.subtract(set(item.failed_on))
+        self.untried, self.to_retry = deque(), []
+        return items
+
     def put_back(self, item: Item) -> None:
         """It goes next, and uses no retry."""
         if item.failed_on:

@@ -53,6 +53,7 @@ class SceneFacts(NamedTuple):
     frozen: str | None = None  # the folder of its frozen copy
     content: str | None = None  # a hash of all that is frozen
     watched: Words = ()  # the files that it reads and that are not frozen
+    saved_at: float | None = None  # when the newest of its files had been saved
 
 
 class Spec(NamedTuple):

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from farmd.render.rules import entries as e
 from farmd.render.rules.entries import Action, Step, Verdict
 from farmd.render.rules.ranges import count_frames, parse_frames
+from farmd.render.rules.spec import SceneFacts
 from farmd.states import FrameState, ShotState
 
 EXIT_FAILED = 1
@@ -29,7 +30,14 @@ class State:
         self.priority = self.request_taken = self.daemon_request_taken = 0
         self.is_paused = False
         self.cancel: e.Request | None = None
+        self.later_editions: list[SceneFacts] = []  # the first is edition 1
+        self._edition_of: dict[int, int] = {}
+        # A redo of a range, after the end, leaves all other frames alone.
+        self._only: set[int] | None = None
+        self._only_left: set[int] = set()
+        self._earlier_end: e.Ended | None = None
         # What farmd has found and done.
+        self.passes = 0  # over outdated frames, since the user or farmd last let the shot go on
         self.stock: e.TookStock | None = None
         self.hold: str | None = None
         self.ran_out_of_room = False
@@ -57,6 +65,9 @@ class State:
                 return range(*entry.frames)
             case e.Request():
                 return self._take(entry)
+            case e.Outdated():
+                self.passes += 1
+                return [self._judge(Verdict(frame))[0] for frame in parse_frames(entry.frames)]
             case e.Opened():
                 return self._interrupt()
             case e.Ended():
@@ -76,6 +87,7 @@ class State:
                 self.warnings.append(entry.text)
             case e.Held():
                 self.hold, self.ran_out_of_room = entry.reason, self.ran_out_of_room or entry.for_room
+                self.passes = self.passes if entry.reason else 0
             case e.GaveUp():
                 self.gave_up = self.gave_up or entry
             case e.Finishing():
@@ -117,13 +129,16 @@ class State:
         frame = verdict.frame
         if self.running.pop(frame, None) and verdict.state == FrameState.DONE:
             self.rendered += 1
-        if frame in self._to_redo:
-            self._to_redo.remove(frame)
+        is_of_old_edition = verdict.state != FrameState.WAITING and verdict.edition != self.edition_of(frame)
+        if frame in self._to_redo or is_of_old_edition:
+            self._to_redo.discard(frame)
             verdict = Verdict(frame, untrusted_ns=verdict.untrusted_ns)
         if frame in self.verdicts:
             self._count(self.verdicts[frame], -1)
         self._count(verdict, 1)
         self.verdicts[frame], self.judged = verdict, self.judged + 1
+        if self._only and frame in self._only:
+            (self._only_left.add if verdict.state == FrameState.WAITING else self._only_left.discard)(frame)
         if verdict.state == FrameState.WAITING and not self.end:
             self.steps.clear()  # the movie must show the new picture
         return (frame,)
@@ -145,7 +160,7 @@ class State:
         elif request.action == Action.REDO:
             return self._redo(request)
         elif request.action == Action.RESUME:
-            self.is_paused, self.hold = False, None
+            self.is_paused, self.hold, self.passes = False, None, 0
             # The dashboard's Resume is for a pause, and must not start a shot that has ended meanwhile.
             if self.end and self.end.state != ShotState.DONE and not request.daemon_number:
                 self._reopen()
@@ -156,17 +171,25 @@ class State:
 
     def _reopen(self) -> None:
         self.is_paused &= not self.end
-        self.end = self.cancel = self.gave_up = None
-        self.ran_out_of_room = False
+        self.end = self.cancel = self.gave_up = self._only = None
+        self.ran_out_of_room, self.passes = False, 0
         self.steps.clear()
 
     def _redo(self, request: e.Request) -> Sequence[int]:
+        end, only = self.end, self._only
         self._reopen()
         self.pictures_since = request.at
         if request.frames is None:
             frames = sorted(f for f, each in self.verdicts.items() if each.state == FrameState.FAILED)
         else:
             frames = parse_frames(request.frames)
+            if end:
+                self._earlier_end, self._only, self._only_left = end, set(frames), set(frames)
+            elif only:
+                self._only, self._only_left = only.union(frames), self._only_left.union(frames)
+        if request.scene:
+            self.later_editions.append(request.scene)
+            self._edition_of.update(dict.fromkeys(frames, len(self.later_editions)))
         self._to_redo.update(frames)
         for frame in frames:
             if frame not in self.running:
@@ -181,8 +204,15 @@ class State:
         facts = started.tries, verdict.reason, started.gpu_indexes
         return Verdict(frame, FrameState.RENDERING, *facts, log=started.log, at=started.at)
 
+    def edition_of(self, frame: int) -> int:
+        return self._edition_of.get(frame, 0)
+
+    def is_in_hand(self, frame: int) -> bool:
+        """False for a frame that a redo of others must leave alone."""
+        return self._only is None or frame in self._only
+
     def is_waiting(self, frame: int) -> bool:
-        return self.frame(frame).state == FrameState.WAITING
+        return self.frame(frame).state == FrameState.WAITING and self.is_in_hand(frame)
 
     def done_verdicts(self) -> list[Verdict]:
         return [each for each in self.verdicts.values() if each.state == FrameState.DONE]
@@ -197,6 +227,11 @@ class State:
 
     @property
     def left(self) -> int:
+        """How many frames it has still to render."""
+        return self.total - self.done - self.failed if self._only is None else len(self._only_left)
+
+    @property
+    def unrendered(self) -> int:
         return self.total - self.done - self.failed
 
     @property
@@ -228,6 +263,9 @@ class State:
             state, status, why = ShotState.CANCELLED, self.cancel.exit_status, None
         elif self.gave_up:
             state, status, why = ShotState.FAILED, self.gave_up.exit_status, self.gave_up.reason
+        elif self.unrendered and (earlier := self._earlier_end):
+            state, status = earlier.state, earlier.exit_status
+            why = f"it has {count_frames(self.unrendered)} left; resume it to render them"
         elif self.failed or (movie and movie.failed):
             why = f"{count_frames(self.failed)} failed" if self.failed else None
             state, status = ShotState.FAILED, EXIT_FAILED

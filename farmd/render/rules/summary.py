@@ -9,7 +9,7 @@ from farmd.render.rules.state import State
 from farmd.states import FrameState, ShotState
 
 MISSED_CARD = {"stray": "ran on ANOTHER card than the leased one", "unused": "never touched a GPU"}
-MIXED_SCENES = "the scene was saved during the shot"
+MIXED_SCENES = "its frames are from more than one version of the scene"
 _DOING = {Step.MOVIE: "making the movie", Step.COMMAND: "running the --on-done command"}
 _FRAMES_FOR_A_RATE = 8
 

@@ -172,9 +172,8 @@ def _inputs(command: FrameCommand, folder: str, scene: Scene | None) -> list[str
 
 
 def _scene_facts(command: FrameCommand, folder: str, scene: Scene | None) -> SceneFacts:
-    facts = SceneFacts(
-        tuple(command.existing_scenes(folder)), warnings=tuple(scene.warnings) if scene else ()
-    )
+    files = tuple(command.existing_scenes(folder))
+    facts = SceneFacts(files, watched=files, warnings=tuple(scene.warnings) if scene else ())
     if scene is None or scene.movie:
         return facts
     return facts._replace(outputs=tuple(scene.outputs) * command.differs_only_in_frames, has_own_range=True)

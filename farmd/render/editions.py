@@ -1,0 +1,73 @@
+"""Which scene the frames are made from: the submitted one, or one that a redo has taken anew.
+
+The shot renders one edition at a time, after baking it. At its end, the frames of an older version of a
+watched file go again.
+"""
+
+import time
+from concurrent.futures import Future
+from functools import partial
+
+from farmd.render.context import Context
+from farmd.render.disks import Trouble
+from farmd.render.frames import Frames
+from farmd.render.rules.entries import Outdated
+from farmd.render.rules.ranges import format_frames, name_frames
+from farmd.render.rules.spec import SceneFacts
+from farmd.render.rules.versions import MOST_PASSES, Inputs, outdated
+from farmd.render.tries import look_at_inputs
+
+_QUIET_S = 300
+
+
+def _is_quiet(scene: SceneFacts) -> bool:
+    return time.time() > (look_at_inputs(scene).saved_at or 0) + _QUIET_S
+
+
+class Editions:
+    def __init__(self, context: Context, frames: Frames) -> None:
+        self.baking: str | None = None  # how far it is, while it is
+        self._context, self._frames, self._state = context, frames, context.state
+        self._submitted = context.spec.scene
+        self._baked: set[int] = set()
+        self._is_looking = False
+        self._one_version_after: int | None = None  # the number of verdicts, when no frame was outdated
+
+    def _scene(self, edition: int) -> SceneFacts:
+        return self._state.later_editions[edition - 1] if edition else self._submitted
+
+    def move_on(self) -> bool:
+        """Call when no frame is planned. True if the next waiting frame is of another edition."""
+        context, state = self._context, self._state
+        waiting = (state.edition_of(frame) for frame in context.shot.frames if state.is_waiting(frame))
+        if self.baking or (edition := next(waiting, context.edition)) == context.edition:
+            return False
+        context.use_edition(edition, self._scene(edition))
+        return True
+
+    def is_one_version(self) -> bool:
+        """For the end. It starts a look if the last one is out of date."""
+        state = self._state
+        if self._one_version_after != state.judged and not self._is_looking:
+            scenes = [self._submitted, *state.later_editions]
+            self._is_looking, then = True, partial(self._on_inputs, state.judged)
+            self._context.mailbox.in_background(lambda: list(map(look_at_inputs, scenes)), then)
+        return self._one_version_after == state.judged
+
+    def _on_inputs(self, judged: int, found: "Future[list[Inputs]]") -> None:
+        context, state, self._is_looking = self._context, self._state, False
+        if judged != state.judged or state.is_stopping:
+            return
+        done = [each for each in state.done_verdicts() if state.is_in_hand(each.frame)]
+        for edition, inputs in enumerate(found.result()):
+            if frames := outdated([each for each in done if each.edition == edition], inputs.version):
+                changed = inputs.lost or inputs.newest
+                context.warn(f"{changed} changed during the shot, so {name_frames(frames)} went again")
+                self._frames.plan(context.journal.add(Outdated(format_frames(frames))))
+                if state.passes > MOST_PASSES:
+                    until = f"that has been left alone for {_QUIET_S // 60} minutes, or when you resume it"
+                    context.hold(
+                        Trouble(f"{changed} keeps changing", until, partial(_is_quiet, self._scene(edition)))
+                    )
+                return
+        self._one_version_after = judged
