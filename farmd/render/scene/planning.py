@@ -168,7 +168,7 @@ def _run_options(prepared: PreparedTask) -> RunOptions:
 
 
 def _inputs(command: FrameCommand, folder: str, scene: Scene | None) -> list[str]:
-    return command.existing_scenes(folder) if scene else []
+    return list(dict.fromkeys([*command.existing_scenes(folder), *scene.inputs])) if scene else []
 
 
 def _scene_facts(command: FrameCommand, folder: str, scene: Scene | None) -> SceneFacts:

@@ -43,6 +43,7 @@ class Scene:
     overwrite: bool = True
     warnings: Sequence[str] = ()
     outputs: Sequence[OutputName] = ()
+    inputs: Sequence[str] = ()
 
     def files(self, frame: int) -> list[str]:
         """The main picture comes first."""
@@ -73,6 +74,7 @@ def _scene(answer: dict[str, Any], profile: Profile, argv: Sequence[str]) -> Sce
     ]
     if answer.get("movie_file"):
         answer["movie_file"] = as_path(answer["movie_file"])
+    answer["inputs"] = [as_path(path) for path in answer.get("inputs", ())]
     first, last, step = map(int, answer.pop("frames"))
     try:
         frames = _frames(profile, argv, [first, last, step])

@@ -4,6 +4,7 @@ import json
 import os
 
 from .checks import warnings
+from .inputs import scene_inputs
 from .loaded import render, scene
 from .outputs import compositor_outputs, outputs
 
@@ -17,6 +18,7 @@ answer = {
     "placeholders": render.use_placeholder,
     "overwrite": render.use_overwrite,
     "outputs": [] if is_movie else outputs(render.image_settings) + compositor_outputs(),
+    "inputs": scene_inputs(),
     "warnings": list(warnings()),
 }
 print("\nFARMD_SCENE " + json.dumps(answer), flush=True)
