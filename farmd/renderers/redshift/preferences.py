@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from farmd.host.files import replace_file
 from farmd.protocol import UnavailableError
 
 _PREFERENCES = "preferences.xml"
@@ -48,10 +49,7 @@ class PrivatePreferences:
             if os.path.exists(self._path) and os.path.getmtime(self._path) >= changed_at:
                 return
             # Tasks that share a card may get here together, and none may see half a file.
-            draft = f"{self._path}.{os.urandom(4).hex()}"
-            with open(draft, "wb") as file:
-                file.write(content)
-            os.replace(draft, self._path)
+            replace_file(self._path, content)
         except OSError as error:
             if not os.path.isfile(self._path):
                 raise UnavailableError(
