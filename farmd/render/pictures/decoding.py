@@ -13,7 +13,12 @@ from numpy.typing import NDArray
 Pixels = NDArray[Any]
 
 MAX_PIXELS = 2**28  # 16,384 by 16,384
-_STRIP_VALUES = 2**24  # 64 MiB of floats are in memory at a time, whatever the picture's size
+_STRIP_VALUES = 2**23  # 32 MiB of floats are read at a time, whatever the picture's size
+# The decoder unpacks whole blocks of rows, with all their channels, and holds a few copies of each.
+_BLOCK_VALUES = 2**26
+_EXR_BLOCK_ROWS = {"none": 1, "rle": 1, "zips": 1, "zip": 16, "pxr24": 16}
+_EXR_BLOCK_ROWS |= dict.fromkeys(("piz", "b44", "b44a", "dwaa", "htj2k32"), 32)
+_MOST_BLOCK_ROWS = 256
 PREVIEW_SIDE, PREVIEW_BYTES = 640, 64 * 1024
 _PREVIEW_QUALITIES = (80, 60, 40, 20, 5)
 # Blender dithers 8-bit files, so its black has a few pixels of level 1.
@@ -31,13 +36,14 @@ class UnreadableError(Exception):
 
 
 class TooLargeError(Exception):
-    """The picture has more than MAX_PIXELS."""
+    """The picture has more than MAX_PIXELS, or the decoder would need too much memory for it."""
 
 
 class Reading(NamedTuple):
     is_black: bool
     bad_values: int  # NaNs in any channel, and infinities in the colours
     small: Pixels | None  # in display colours; None for a deep image
+    size: tuple[int, int]  # of the whole frame
 
 
 class _Colours(NamedTuple):
@@ -78,6 +84,13 @@ def _opened(path: str) -> Iterator[Any]:
             image.close()
 
 
+def knows_compression(path: str) -> bool:
+    """OpenImageIO calls an EXR compression that it has never heard of `zip`."""
+    with contextlib.suppress(UnreadableError), _opened(path) as image:
+        return bool(image.spec().get_string_attribute("compression") != "zip")
+    return False
+
+
 def _parts(path: str) -> list[tuple[int, Any]]:
     """It opens the file for itself: after a seek past the last part, the WebP decoder reads nothing."""
     specs: list[tuple[int, Any]] = []
@@ -107,21 +120,45 @@ def _find_colours(specs: list[tuple[int, Any]]) -> _Colours:
     return _Colours(0, [0, 1, 2] if specs[0][1].nchannels >= 3 else [0, 0, 0], None)
 
 
-def _strips(image: Any, part: int, spec: Any) -> Iterator[tuple[int, Pixels]]:
-    """Each band of rows, with the number of its first row."""
-    unit = spec.tile_height or 256  # no format compresses more rows than this together
-    rows = unit * max(_STRIP_VALUES // (spec.width * spec.nchannels * unit), 1)
+def _block_rows(image: Any, spec: Any) -> int:
+    """How many rows the file compresses together."""
+    if spec.tile_height or image.format_name() != "openexr":
+        return int(spec.tile_height or 32)
+    rows = _EXR_BLOCK_ROWS.get(spec.get_string_attribute("compression").partition(":")[0], _MOST_BLOCK_ROWS)
+    if spec.width * min(rows, spec.height) * spec.nchannels > _BLOCK_VALUES:
+        raise TooLargeError(f"it compresses {rows} rows of {spec.width} pixels and {spec.nchannels} channels")
+    return rows
+
+
+def _strip(image: Any, part: int, spec: Any, rows: range, channels: range) -> Pixels:
+    y_range, chosen = (spec.y + rows.start, spec.y + rows.stop), (channels.start, channels.stop)
+    if spec.tile_width:
+        box = (spec.x, spec.x + spec.width, *y_range, spec.z, spec.z + 1)
+        strip = image.read_tiles(part, 0, *box, *chosen, "float")
+    else:
+        strip = image.read_scanlines(part, 0, *y_range, spec.z, *chosen, "float")
+    if strip is None or image.has_error:
+        raise UnreadableError(image.geterror())
+    return np.reshape(strip, (-1, spec.width, len(channels)))
+
+
+def _strips(image: Any, part: int, spec: Any, kept: list[int]) -> Iterator[tuple[int, Pixels, int]]:
+    """For each band of rows: its first row's number, the `kept` channels, and the NaNs in all channels."""
     image.seek_subimage(part, 0)
-    for top in range(0, spec.height, rows):
-        y_range = spec.y + top, spec.y + min(top + rows, spec.height)
-        if spec.tile_width:
-            box = (spec.x, spec.x + spec.width, *y_range, spec.z, spec.z + 1)
-            strip = image.read_tiles(part, 0, *box, 0, spec.nchannels, "float")
-        else:
-            strip = image.read_scanlines(part, 0, *y_range, spec.z, 0, spec.nchannels, "float")
-        if strip is None or image.has_error:
-            raise UnreadableError(image.geterror())
-        yield top, strip.reshape(-1, spec.width, spec.nchannels)
+    unit = _block_rows(image, spec)
+    height = unit * max(_STRIP_VALUES // (spec.width * spec.nchannels * unit), 1)
+    together = max(_STRIP_VALUES // (spec.width * height), 4)
+    for top in range(0, spec.height, height):
+        rows, nans = range(top, min(top + height, spec.height)), 0
+        band = np.empty((len(rows), spec.width, len(kept)), np.float32)
+        for first in range(0, spec.nchannels, together):
+            channels = range(first, min(first + together, spec.nchannels))
+            strip = _strip(image, part, spec, rows, channels)
+            nans += int(np.count_nonzero(np.isnan(strip)))
+            for at, channel in enumerate(kept):
+                if channel in channels:
+                    band[..., at] = strip[..., channel - first]
+        yield top, band, nans
 
 
 def _holds_light(spec: Any) -> bool:
@@ -144,23 +181,25 @@ def read(path: str) -> Reading:
         main = specs[where.part][1]
         step = max(max(main.width, main.height) // (2 * PREVIEW_SIDE), 1)
         bad_values, brightest, alphas, bands = 0, 0.0, set(), []
+        kept = where.channels if where.alpha is None else [*where.channels, where.alpha]
         for part, spec in specs:
             if spec.deep:
                 if image.read_native_deep_image(part, 0) is None or image.has_error:
                     raise UnreadableError(image.geterror())
                 continue
-            for top, strip in _strips(image, part, spec):
-                bad_values += int(np.isnan(strip).sum())
+            for top, strip, nans in _strips(image, part, spec, kept if part == where.part else []):
+                bad_values += nans
                 if part == where.part:
-                    colours = strip[..., where.channels]
+                    colours = strip[..., :3]
                     bad_values += int(np.isposinf(colours).sum()) if len(set(where.channels)) > 1 else 0
                     brightest = max(brightest, float(np.fmax.reduce(colours, axis=None, initial=0)))
                     if where.alpha is not None:
-                        alphas |= {strip[..., where.alpha].min(), strip[..., where.alpha].max()}
+                        alphas |= {strip[..., 3].min(), strip[..., 3].max()}
                     bands.append(_for_display(colours[-top % step :: step, ::step], spec))
     # A shadow on a transparent background is all in the alpha channel.
     is_black = brightest <= (_BLACK_IN_LIGHT if _holds_light(main) else _BLACK_IN_LEVELS) and len(alphas) < 2
-    return Reading(is_black and bool(bands), bad_values, np.concatenate(bands) if bands else None)
+    small = np.concatenate(bands) if bands else None
+    return Reading(is_black and bool(bands), bad_values, small, (main.full_width, main.full_height))
 
 
 def display_pixels(path: str) -> Pixels:
@@ -169,8 +208,8 @@ def display_pixels(path: str) -> Pixels:
     where = _find_colours(specs)
     with _opened(path) as image:
         spec = specs[where.part][1]
-        strips = _strips(image, where.part, spec)
-        pixels = np.concatenate([_for_display(strip[..., where.channels], spec) for _, strip in strips])
+        strips = _strips(image, where.part, spec, where.channels)
+        pixels = np.concatenate([_for_display(strip, spec) for _, strip, _ in strips])
     if spec.roi == spec.roi_full:
         return pixels
     # An EXR may store less than the whole frame, or more, and a different part in each frame.

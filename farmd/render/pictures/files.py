@@ -1,15 +1,17 @@
 """What can be told about a frame's file without decoding it: is it there, has it changed, is it whole."""
 
 import contextlib
+import hashlib
 import itertools
 import os
 from collections.abc import Iterable
 
-from farmd.render.rules.checks import Fault, Stamp
+from farmd.render.rules.checks import Fault, Fingerprint, Stamp
 
 # A file that starts with one of these must end with its partner. Decoders forgive a missing end.
 _END_MARKERS = {b"\x89PNG": b"IEND\xaeB`\x82", b"\xff\xd8\xff": b"\xff\xd9"}
 _TAIL_BYTES = 1024
+_DIGEST_CHARS = 32
 
 
 def stamps(paths: Iterable[str]) -> dict[str, Stamp | None]:
@@ -22,6 +24,23 @@ def stamps(paths: Iterable[str]) -> dict[str, Stamp | None]:
         except (OSError, ValueError):
             found[path] = None
     return found
+
+
+def fingerprint(path: str) -> Fingerprint:
+    """Raises OSError."""
+    with open(path, "rb") as file:
+        status = os.stat(path)  # first, so that a write during the hashing shows as a change
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_CHARS]
+    return Fingerprint(digest, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def is_same(path: str, size: int, known: Fingerprint) -> bool:
+    """Whether the file has the same bytes still, or again. Raises OSError."""
+    status = os.stat(path)
+    if status.st_size != size:
+        return False
+    is_untouched = (status.st_mtime_ns, status.st_ctime_ns) == (known.mtime_ns, known.ctime_ns)
+    return is_untouched or fingerprint(path).digest == known.digest
 
 
 def quick_check(path: str, size: int | None = None) -> Fault | None:

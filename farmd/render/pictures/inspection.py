@@ -7,8 +7,9 @@ import sys
 from dataclasses import dataclass, replace
 
 from farmd.render import channel
-from farmd.render.pictures.files import quick_check
+from farmd.render.pictures.files import fingerprint, quick_check
 from farmd.render.pictures.staleness import is_stale
+from farmd.render.pictures.variants import is_cut_exr, unsupported
 from farmd.render.rules.checks import Fault, FileCheck, Stamp
 
 # Other endings are not decoded: Houdini's `.pic`, for one, is not the `.pic` that OpenImageIO reads.
@@ -41,13 +42,17 @@ def _decode(request: Request, check: FileCheck) -> FileCheck:
     try:
         reading = decoding.read(request.path)
     except decoding.UnreadableError as error:
+        if variant := unsupported(request.path, decoding.knows_compression(request.path)):
+            return replace(check, unchecked=f"the image reader does not support {variant}")
         return replace(check, fault=Fault.DAMAGED, detail=str(error).strip().split("\n")[0][:_DETAIL_CHARS])
     except decoding.TooLargeError as error:
+        if is_cut_exr(request.path):
+            return replace(check, fault=Fault.DAMAGED)
         return replace(check, unchecked=f"{error}, which is too large to read")
     warnings = [f"{request.path} is black"] if reading.is_black and request.is_main else []
     if reading.bad_values:
         warnings.append(f"{request.path} has NaN or infinite values ({reading.bad_values:,})")
-    check = replace(check, read=True, warnings=tuple(warnings))
+    check = replace(check, read=True, pixels=reading.size, warnings=tuple(warnings))
     if request.wants_preview and reading.small is not None:
         with contextlib.suppress(OSError):  # a full temporary folder says nothing about the picture
             return replace(check, preview=decoding.preview(reading.small))
@@ -67,12 +72,18 @@ def examine_undecoded(request: Request) -> FileCheck:
         return check
     if request.started_at is not None and is_stale(path, status, request.started_at, request.before):
         return replace(check, fault=Fault.STALE)
-    return check
+    return replace(check, fingerprint=fingerprint(path))
 
 
 def examine(request: Request) -> FileCheck:
-    check = examine_undecoded(request)
-    return _decode(request, check) if not check.fault and _is_decoded(request.path) else check
+    check = FileCheck(request.path)
+    try:
+        check = examine_undecoded(request)
+        return _decode(request, check) if not check.fault and _is_decoded(request.path) else check
+    except FileNotFoundError:
+        return FileCheck(request.path, Fault.MISSING)
+    except Exception as error:  # such as no memory, or an OpenImageIO that does not load
+        return replace(check, unchecked=f"the image reader failed ({error!r:.{_DETAIL_CHARS}})")
 
 
 def main() -> None:
@@ -83,10 +94,4 @@ def main() -> None:
     with contextlib.suppress(Exception):  # each check then says why
         importlib.import_module("farmd.render.pictures.decoding")
     for request in channel.receive(sys.stdin.buffer):
-        try:
-            check = examine(request)
-        except FileNotFoundError:
-            check = FileCheck(request.path, Fault.MISSING)
-        except Exception as error:  # such as no memory, or an OpenImageIO that does not load
-            check = FileCheck(request.path, unchecked=f"the image reader failed ({error!r:.{_DETAIL_CHARS}})")
-        channel.send(answers, check)
+        channel.send(answers, examine(request))

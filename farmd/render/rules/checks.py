@@ -32,6 +32,14 @@ class Stamp(NamedTuple):
     mtime_ns: int
 
 
+class Fingerprint(NamedTuple):
+    """A hash of a file's bytes. While its size and these times stay the same, it need not be hashed again."""
+
+    digest: str
+    mtime_ns: int
+    ctime_ns: int
+
+
 @dataclass(frozen=True)
 class FileCheck:
     path: str
@@ -43,6 +51,8 @@ class FileCheck:
     read: bool = False  # every pixel was decoded
     unchecked: str | None = None  # why a picture that should have been decoded was not
     preview: bytes | None = None
+    fingerprint: Fingerprint | None = None  # of a file with no fault, unless reading it took too long
+    pixels: tuple[int, int] | None = None  # the width and the height, if it was decoded
 
 
 @dataclass(frozen=True)
