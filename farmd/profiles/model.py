@@ -106,6 +106,16 @@ class Warm(NamedTuple):
     take_turns: Words = ()
 
 
+class Bake(NamedTuple):
+    """How to bake a scene's simulations into a folder, and make a render use them."""
+
+    start_args: Words = ()
+    args: Words = ()
+    script: str = ""  # the text of the file that the profile names
+    use_args: Words = ()
+    ignore: Words = ()
+
+
 class Advice(NamedTuple):
     """The cures that farmd's messages give, in the renderer's own words."""
 
@@ -155,6 +165,7 @@ class Profile(NamedTuple):
     output: LogPatterns = LogPatterns()
     probe: Probe = Probe()
     warm: Warm = Warm()
+    bake: Bake = Bake()
     advice: Advice = Advice()
     launcher: Launcher | None = None
     # No file sets these: `select_profile` fills them in for one command.

@@ -13,6 +13,7 @@ from farmd.profiles.model import (
     PLAIN_CUDA,
     POSITIONS,
     Advice,
+    Bake,
     Failure,
     FailureKind,
     Frames,
@@ -36,7 +37,7 @@ _NOT_KEYS = ("name", "launchers", "isolated", "hidden_program")
 _MAX_ITEMS = 500
 _MAX_TEXT_CHARS = 30_000  # a variable or a command line on Windows holds little more
 
-_Table = TypeVar("_Table", Profile, GpuRule, Frames, LogPatterns, Probe, Warm, Advice, Launcher)
+_Table = TypeVar("_Table", Profile, GpuRule, Frames, LogPatterns, Probe, Warm, Bake, Advice, Launcher)
 
 
 class _MistakeError(Exception):
@@ -94,7 +95,7 @@ def _build(base: Profile, table: dict[str, Any]) -> Profile:
         parts["gpu"] = tuple(_updated(GpuRule(), rule, "gpu.") for rule in rules)
     if "launcher" in table:
         parts["launcher"] = _updated(Launcher(), table.pop("launcher"), "launcher.")
-    for key in ("frames", "probe", "warm", "advice"):
+    for key in ("frames", "probe", "warm", "bake", "advice"):
         parts[key] = _updated(getattr(base, key), table.pop(key, {}), f"{key}.")
     output = table.pop("output", {})
     failures = _failures(base.output.failures, output.pop("failures", {}) if isinstance(output, dict) else {})
@@ -168,7 +169,7 @@ def _read_scripts(table: dict[str, Any], folder: str) -> None:
         for part in parts if isinstance(parts, list) else [parts]:
             for key, value in part.items() if isinstance(part, dict) else ():
                 full = f"{name}.{key}"
-                if full in ("probe.script", "warm.script"):
+                if full in ("probe.script", "warm.script", "bake.script"):
                     part[key] = _script(full, folder, value)
                 elif key.endswith("args") and isinstance(value, list):
                     part[key] = [_argument(full, folder, word) for word in value]
@@ -226,6 +227,7 @@ def _check(profile: Profile) -> None:
     _check_placeholders("frames.negative_args", frames.negative_args, _FRAME_PLACEHOLDERS)
     for key in ("first", "last", "length", "step", "after"):
         _check_specs(f"frames.{key}", getattr(frames, key))
+    _check_specs("bake.ignore", profile.bake.ignore)
     if profile.mask == "native" and not any(rule.native for rule in profile.gpu):
         raise _MistakeError("mask", 'can be "native" only if a [[gpu]] rule has native = true')
 

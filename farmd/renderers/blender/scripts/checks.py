@@ -6,7 +6,7 @@ import re
 
 import bpy
 
-from .loaded import scene
+from .simulations import to_bake, unbakeable
 
 NAMED_AT_MOST = 5
 
@@ -29,37 +29,6 @@ def missing_files():
             yield library.filepath
 
 
-def caches_of(modifier):
-    if modifier.type in ("CLOTH", "SOFT_BODY"):
-        return [modifier.point_cache]
-    if modifier.type == "PARTICLE_SYSTEM":
-        system = modifier.particle_system
-        is_hair, physics = system.settings.type == "HAIR", system.settings.physics_type
-        moves = system.use_hair_dynamics if is_hair else physics not in ("NO", "KEYED")
-        return [system.point_cache] if moves else []
-    if modifier.type == "DYNAMIC_PAINT" and modifier.canvas_settings:
-        surfaces = modifier.canvas_settings.canvas_surfaces
-        return [surface.point_cache for surface in surfaces if surface.surface_format == "VERTEX"]
-    return []
-
-
-def is_unbaked(modifier):
-    if modifier.type == "FLUID" and modifier.fluid_type == "DOMAIN":
-        folder = bpy.path.abspath(modifier.domain_settings.cache_directory)
-        return not glob.glob(os.path.join(glob.escape(folder), "data", "*"))
-    return any(not (cache.is_baked or cache.use_external) for cache in caches_of(modifier))
-
-
-def unbaked_simulations():
-    world = scene.rigidbody_world
-    if world and world.enabled and world.collection and world.collection.objects:
-        yield from () if world.point_cache.is_baked else ["the rigid bodies"]
-    for thing in scene.objects:
-        for modifier in () if thing.hide_render else thing.modifiers:
-            if modifier.show_render and is_unbaked(modifier):
-                yield f"{modifier.name} on {thing.name}"
-
-
 def listed(names):
     more = f" and {len(names) - NAMED_AT_MOST} more" if len(names) > NAMED_AT_MOST else ""
     return ", ".join(names[:NAMED_AT_MOST]) + more
@@ -68,8 +37,9 @@ def listed(names):
 def warnings():
     if missing := sorted(set(missing_files())):
         yield f"the scene uses textures or other files that are missing: {listed(missing)}"
-    if unbaked := list(unbaked_simulations()):
+    if unbaked := to_bake():
         yield (
             f"the scene has simulations that are not baked: {listed(unbaked)}; "
             "bake them and save, or they will jump from frame to frame"
         )
+    yield from unbakeable()
