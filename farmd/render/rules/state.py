@@ -115,7 +115,7 @@ class State:
     def _count(self, verdict: Verdict, sign: int) -> None:
         self.counts[verdict.state] += sign
         if verdict.state == FrameState.DONE:
-            self.counts[FrameState.UNCHECKED] += sign * (not verdict.checked)
+            self.counts[FrameState.UNCHECKED] += sign * (verdict.shown == FrameState.UNCHECKED)
             self.counts[FrameState.SUSPECT] += sign * bool(verdict.warnings)
             self.counts[verdict.receipt or "confirmed"] += sign
             self.counts["timed"] += sign * bool(verdict.seconds)
