@@ -19,7 +19,8 @@ _MOST_CRASHES = 8  # in a row, with no frame finished between them
 class QueuedShot:
     def __init__(self, entry: Entry, spec: Spec) -> None:
         self.entry, self.spec = entry, spec._replace(env={})  # a thousand environments would be a lot to keep
-        self.standing = Standing(entry.id, entry.summary.without_process())
+        # After a power cut, the journal may lack a request that the row's summary has acknowledged.
+        self.standing = Standing(entry.id, entry.summary.without_process(), is_durable=not entry.requests)
         self.process: Child | None = None
         self.restart_at = 0.0  # after a crash, no process starts before then
         self.back_at = 0.0  # it takes no turn before then
