@@ -162,7 +162,7 @@ class State:
         elif request.action == Action.RESUME:
             self.is_paused, self.hold, self.passes = False, None, 0
             # The dashboard's Resume is for a pause, and must not start a shot that has ended meanwhile.
-            if self.end and self.end.state != ShotState.DONE and not request.daemon_number:
+            if self.end and (self.end.state != ShotState.DONE or self.left) and not request.daemon_number:
                 self._reopen()
         elif not (self.end or Step.COMMAND in self.steps):  # the command has been told how the shot ended
             self.is_paused |= request.action == Action.PAUSE
@@ -266,7 +266,7 @@ class State:
         elif self.unrendered and (earlier := self._earlier_end):
             state, status = earlier.state, earlier.exit_status
             why = f"it has {count_frames(self.unrendered)} left; resume it to render them"
-        elif self.failed or (movie and movie.failed):
+        elif self.failed or self.left or (movie and movie.failed):
             why = f"{count_frames(self.failed)} failed" if self.failed else None
             state, status = ShotState.FAILED, EXIT_FAILED
         else:
