@@ -27,6 +27,7 @@ from farmd.render.publish import frame_body, shot_body
 from farmd.render.records import entry_line
 from farmd.render.rules import entries as e
 from farmd.render.rules.entries import Action, Step
+from farmd.render.rules.ranges import parse_frames
 from farmd.render.rules.spec import Spec
 from farmd.render.rules.state import State
 from farmd.render.rules.summary import Summary, summarize
@@ -49,7 +50,7 @@ class Model:
     def __init__(self, entries=()):
         self.frames, self.overtaken, self.missed = dict.fromkeys(FRAMES, "waiting"), set(), {}
         self.paused = self.cancelled = self.gave_up = self.told = self.has_answered = self.held = False
-        self.end, self.priority = None, 0
+        self.end, self.priority, self.in_hand, self.earlier_end = None, 0, set(FRAMES), None
         for entry in entries:
             self.apply(entry)
 
@@ -91,15 +92,18 @@ class Model:
         elif self.cancelled and not self.end:
             return
         elif action == "redo":
+            end, in_hand, named = self.end, self.in_hand, request.frames and parse_frames(request.frames)
             self.reopen()
-            for frame in map(int, request.frames.split(",")) if request.frames else self.having("failed"):
+            if named:  # after the end, a redo of a range renders no other frame
+                self.in_hand, self.earlier_end = {*named, *(() if end else in_hand)}, end or self.earlier_end
+            for frame in named or self.having("failed"):
                 if self.frames[frame] == "rendering":
                     self.overtaken.add(frame)
                 else:
                     self.put(frame, "waiting")
         elif action == "resume":
             self.paused = self.held = False
-            if self.end and not request.daemon_number and (self.end != "done" or self.having("waiting")):
+            if self.end and not request.daemon_number and (self.end != "done" or self.to_render):
                 self.reopen()
         elif not (self.end or self.told):
             self.paused, self.cancelled = self.paused or action == "pause", action == "cancel"
@@ -107,6 +111,11 @@ class Model:
     def reopen(self):
         self.paused = self.paused and not self.end
         self.end, self.cancelled, self.gave_up, self.told = None, False, False, False
+        self.in_hand = set(FRAMES)
+
+    @property
+    def to_render(self):
+        return [frame for frame in self.having("waiting") if frame in self.in_hand]
 
     @property
     def is_stopping(self):
@@ -117,6 +126,8 @@ class Model:
         is_whole = len(self.having(*DONE)) == len(FRAMES)
         if self.cancelled and not is_whole:
             return "cancelled"
+        if self.having("waiting") and self.earlier_end and not self.gave_up:
+            return self.earlier_end
         return "done" if is_whole and not self.gave_up else "failed"
 
     @property
@@ -163,6 +174,7 @@ class History:
             assert done <= {each.frame for each in self.state.done_verdicts()}
         assert {frame: self.state.frame(frame).shown for frame in FRAMES} == self.model.frames
         assert self.summary._asdict().items() >= self.model.facts.items()
+        assert list(filter(self.state.is_waiting, FRAMES)) == self.model.to_render
         assert self.summary.pause_asked == (self.model.paused and not self.model.is_stopping)
 
     @property
@@ -185,7 +197,7 @@ class History:
             self.asked.append(self.store.ask(self.id, request).requests[-1])
 
     def start(self):
-        model, waiting = self.model, self.model.having("waiting")
+        model, waiting = self.model, self.model.to_render
         if waiting and not (model.is_stopping or model.paused or model.held or model.told):
             first = self.random.choice(waiting)
             count = 1 + (first + 1 in waiting and self.random.random() < 0.5)
@@ -212,7 +224,7 @@ class History:
             self.add(self.state.ending(time.time()))
             assert model.end == model.ending
             self.seen[model.end] += 1
-        elif model.is_stopping or not model.having("waiting"):
+        elif model.is_stopping or not model.to_render:
             self.add(e.Finishing(Step.COMMAND))
             finish = Finish(SimpleNamespace(spec=self.spec, state=self.state, journal=self.journal))
             told = finish._variables(self.state.ending(time.time()))
