@@ -49,11 +49,16 @@ def adopt(home: str | None = None) -> None:
 
 def python_command(module: str, function: str = "main") -> list[str]:
     """Calls the function in a new Python, on the same files as this process. Append its arguments."""
-    steps = ["import sys"]
+
+    def spelled(path: str | None) -> str:
+        return f"os.fsdecode({os.fsencode(path)!a})" if path else "None"  # the child's locale may differ
+
+    steps = ["import os, sys"]
     if _copy:
-        steps.append(f"sys.path.insert(0, {_copy!a})")
+        steps.append(f"sys.path.insert(0, {spelled(_copy)})")
     if _stamp is not None:
-        steps.append(f"from {__name__} import inherit; inherit{(_installed, _stamp, _copy)!a}")
+        facts = f"{spelled(_installed)}, {_stamp!a}, {spelled(_copy)}"
+        steps.append(f"from {__name__} import inherit; inherit({facts})")
     steps.append(f"from {module} import {function}; sys.exit({function}())")
     # Either flag keeps a user's own random.py, in the current folder, from being imported.
     return [sys.executable, "-I" if sys.flags.isolated else "-P", "-c", "; ".join(steps)]

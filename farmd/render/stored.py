@@ -40,9 +40,17 @@ def _with_paths(fields: Any, paths: Collection[str], recode: Callable[[str], str
     }
 
 
+def path_to_store(path: str) -> str:
+    return os.fsencode(path).decode(errors="surrogateescape")
+
+
+def path_from_store(text: str) -> str:
+    return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
 def to_fields(value: tuple[Any, ...], paths: Collection[str]) -> dict[str, Any]:
     """`paths` names the fields whose text came from the system."""
-    return _with_paths(_plain(value), paths, lambda text: os.fsencode(text).decode(errors="surrogateescape"))
+    return _with_paths(_plain(value), paths, path_to_store)
 
 
 @cache
@@ -55,7 +63,7 @@ def _validator(kind: type) -> Callable[[Any], Any]:
 def from_fields(kind: type[Value], fields: Any, paths: Collection[str]) -> Value:
     """Raises ValueError if the fields are not those of this kind."""
     try:
-        local = _with_paths(fields, paths, lambda text: os.fsdecode(text.encode(errors="surrogateescape")))
+        local = _with_paths(fields, paths, path_from_store)
         return cast(Value, _validator(cast(Any, kind))(local))
     except (AttributeError, TypeError, RecursionError) as error:
         raise ValueError(error) from None

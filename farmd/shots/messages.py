@@ -9,7 +9,7 @@ from farmd.shots.specs import StoredSpec
 
 
 class Begin(NamedTuple):
-    queue_folder: str
+    queue_folder: bytes  # since the shot's locale may not be the runner's
     entry: Entry
     spec: StoredSpec  # unread, since only the shot's own locale can read its paths
     runner: str  # the name under which the daemon hears of this queue

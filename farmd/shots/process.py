@@ -51,13 +51,11 @@ class _ShotLog:
 
 class _Process:
     def __init__(self, begin: Begin, turn: Turn, reports: IO[bytes]) -> None:
-        shot = Shot(specs.unpack(begin.spec), is_submitted=True)
-        self._journal = Journal(
-            shot.heading, shot.new_state(), read_journal(begin.queue_folder, shot, begin.entry)
-        )
+        shot, folder = Shot(specs.unpack(begin.spec), is_submitted=True), os.fsdecode(begin.queue_folder)
+        self._journal = Journal(shot.heading, shot.new_state(), read_journal(folder, shot, begin.entry))
         self._log = _ShotLog(os.path.join(shot.spec.logs, "shot.log"))
         self._loop = ShotLoop(Context(shot, self._journal, self._log), begin.runner, begin.mounting_s)
-        self._journal.save_to(journal_path(begin.queue_folder, shot.spec.id))
+        self._journal.save_to(journal_path(folder, shot.spec.id))
         self._reports, self._reported_at = reports, 0.0
         self._last: Report | None = None
         self._hear(turn)

@@ -109,7 +109,9 @@ class QueuedShot:
 
     def hear(self, report: Report) -> None:
         self._report, self._heard_at = report, time.monotonic()
-        self.standing = Standing(self.entry.id, report.summary, report.is_durable, report.is_published)
+        movie = report.summary.movie and self.spec.movie  # the same path, as the runner's locale reads it
+        summary = report.summary._replace(movie=movie)
+        self.standing = Standing(self.entry.id, summary, report.is_durable, report.is_published)
 
     def lose_process(self, gone: Gone) -> str | None:
         """Gives the reason if it has crashed too often to be started again."""

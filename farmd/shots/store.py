@@ -13,7 +13,7 @@ from farmd.protocol import UsageError
 from farmd.render.records import ENTRY_PATHS
 from farmd.render.rules.entries import Request
 from farmd.render.rules.summary import Summary
-from farmd.render.stored import from_fields, to_fields
+from farmd.render.stored import from_fields, path_from_store, path_to_store, to_fields
 from farmd.shots.database import Database
 from farmd.shots.entry import Entry, with_request
 from farmd.shots.folder import journal_path
@@ -40,6 +40,7 @@ class Standing(NamedTuple):
 
 def _entry(row: Any) -> Entry:
     summary = Summary(**json.loads(row.summary))
+    summary = summary._replace(movie=summary.movie and path_from_store(summary.movie))
     requests = tuple(from_fields(Request, fields, ENTRY_PATHS) for fields in json.loads(row.requests))
     return Entry(*row[: len(Entry._fields)])._replace(
         summary=summary._replace(state=ShotState(summary.state), warnings=tuple(summary.warnings)),
@@ -54,9 +55,10 @@ def _entries(connection: sa.Connection, *conditions: Any) -> list[Entry]:
 
 
 def _values(entry: Entry) -> dict[str, Any]:
+    movie = entry.summary.movie and path_to_store(entry.summary.movie)
     return {
         **{name: value for name, value in entry._asdict().items() if name != "number"},
-        "summary": json.dumps(entry.summary._asdict()),
+        "summary": json.dumps(entry.summary._replace(movie=movie)._asdict()),
         "requests": json.dumps([to_fields(each, ENTRY_PATHS) for each in entry.requests]),
         "ended_at": entry.summary.ended_at if entry.is_over else None,
     }

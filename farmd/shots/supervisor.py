@@ -265,7 +265,7 @@ class Supervisor:
         self._unpublished.pop(entry.id, None)
         is_from_before_boot = entry.submitted_at < psutil.boot_time()
         mounting_s = is_from_before_boot * (self._started_at + _MOUNTING_S - time.monotonic())
-        begin = Begin(self._store.folder, entry, stored, self._name, mounting_s)
+        begin = Begin(os.fsencode(self._store.folder), entry, stored, self._name, mounting_s)
         shot.start(begin, turn, partial(self._mailbox.post, self._hear, shot), spec)
         self._active[entry.id] = shot
 
