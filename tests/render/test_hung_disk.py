@@ -1,9 +1,5 @@
 """A card worker whose logs and scene are on a disk that has stopped answering. The test is its parent."""
 
-import contextlib
-import ctypes
-import os
-import sys
 import threading
 
 import pytest
@@ -12,25 +8,10 @@ from farmd.render import channel, messages
 from farmd.wrapper.task import Ending, Task, Want, prepare_task
 from tests.render.studio import is_gone
 from tests.render.test_warm import STANDIN, WarmStudio
-from tests.support.needs import require
+from tests.support.disks import hung
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
-_MNT_DETACH = 2
-
-
-@contextlib.contextmanager
-def hung(folder):
-    """A FUSE file system that nobody serves covers the folder."""
-    require(sys.platform == "linux" and os.access("/dev/fuse", os.W_OK), "needs /dev/fuse")
-    libc = ctypes.CDLL(None)
-    with open("/dev/fuse", "r+b", buffering=0) as device:
-        options = b"fd=%d,rootmode=40000,user_id=0,group_id=0" % device.fileno()
-        require(libc.mount(b"hung", bytes(folder), b"fuse", 0, options) == 0, "needs the right to mount")
-        try:
-            yield
-        finally:
-            libc.umount2(bytes(folder), _MNT_DETACH)
 
 
 @pytest.mark.parametrize("code", [Ending.TIME_LIMIT, Ending.STOPPED])

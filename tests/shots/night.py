@@ -8,7 +8,7 @@ import psutil
 
 from farmd.shots.folder import has_runner
 from farmd.shots.store import Store
-from tests.render.studio import STANDIN, Studio, is_gone
+from tests.render.studio import OUTPUT, PAINTER, STANDIN, Studio, is_gone
 from tests.support.waiting import until
 
 
@@ -87,6 +87,9 @@ class Night(Studio):
 
     def submit(self, options, *rules, **popen):
         return self.submit_command(options, *STANDIN, *rules, **popen)
+
+    def submit_painter(self, options, **popen):
+        return self.submit_command(f"--output {OUTPUT} {options}", *PAINTER, "{start}", "{end}", **popen)
 
     def shots(self, *arguments, status=0):
         """All that it printed."""
