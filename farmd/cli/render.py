@@ -11,6 +11,7 @@ from farmd.connect.autostart import reach_daemon
 from farmd.protocol import MAX_FRAMES, UsageError
 from farmd.render.context import Context
 from farmd.render.display import Display
+from farmd.render.frozen import release
 from farmd.render.journal import Journal
 from farmd.render.loop import ShotLoop
 from farmd.render.rules.entries import first_entries
@@ -18,6 +19,7 @@ from farmd.render.rules.ranges import parse_frames
 from farmd.render.scene.planning import Options, Plan, describe, make_shot, within_inherited_cards
 from farmd.render.scene.refusals import KINDS
 from farmd.render.scene.warm_plan import MOST_PER_CARD
+from farmd.render.sealing import sealed
 from farmd.render.shot import Shot
 from farmd.text import printable
 from farmd.wrapper.reporter import Reporter
@@ -172,19 +174,27 @@ def print_plan(shot: Shot) -> None:
     print("\n".join(map(printable, describe(shot))))
 
 
-def main(argv: list[str]) -> int:
-    private_copy.adopt()
-    shot, chosen = parse_shot(argv)
-    if chosen["dry_run"]:
-        print_plan(shot)
-        return 0
-    quiet = bool(chosen["quiet"])
-    shot = within_inherited_cards(shot, reach_daemon(Reporter(quiet).note))
-    display = Display(quiet)
+def _render(shot: Shot, display: Display) -> int:
     journal = Journal(shot.heading, shot.new_state(), first_entries(shot.spec, time.time()))
     loop = ShotLoop(Context(shot, journal, display), runner=shot.spec.id)
     try:
         loop.run(lambda: display.show(loop), lambda: loop.summary.is_ended)
     finally:
         display.close()
+        if shot.spec.scene.frozen:
+            release(shot.spec.id)
     return loop.summary.exit_status or 0
+
+
+def main(argv: list[str]) -> int:
+    private_copy.adopt()
+    plan, chosen = parse_plan(argv)
+    if chosen["dry_run"]:
+        print_plan(plan.shot)
+        return 0
+    reporter = Reporter(quiet := bool(chosen["quiet"]))
+
+    def checked(plan: Plan) -> Plan:
+        return plan._replace(shot=within_inherited_cards(plan.shot, reach_daemon(reporter.note)))
+
+    return _render(sealed(checked(plan), lambda: checked(parse_plan(argv)[0]), reporter.note), Display(quiet))

@@ -3,10 +3,12 @@
 import argparse
 import contextlib
 import json
+import os
 import re
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from farmd.cli import shot_views
 from farmd.cli.options import for_argparse, whole_number
@@ -27,7 +29,7 @@ from farmd.shots.store import Store
 from farmd.states import ShotState
 from farmd.text import printable
 from farmd.waiting import wait_until
-from farmd.wrapper.reporter import say
+from farmd.wrapper.reporter import Reporter, say
 
 if TYPE_CHECKING:
     from farmd.cli.shot_details import Details
@@ -71,9 +73,9 @@ def _until(store: Store, entry: Entry, condition: Callable[[Entry], bool], limit
     return entry
 
 
-def _ask(store: Store, entry: Entry, action: Action, frames: str | None = None, priority: int = 0) -> Entry:
+def _ask(store: Store, entry: Entry, action: Action, **details: Any) -> Entry:
     """The shot once it has taken the request. Raises TryAgainError if it has not, though it will later."""
-    asked = store.ask(entry.id, Request(action, time.time(), frames=frames, priority=priority))
+    asked = store.ask(entry.id, Request(action, time.time(), **details))
     entry = _until(store, asked, lambda now: now.summary.request_taken >= asked.last_request, _TAKING_S)
     if entry.summary.request_taken < asked.last_request and action != Action.CANCEL:
         raise TryAgainError(f"{entry.title} has not answered yet; the request is stored, and still holds")
@@ -138,22 +140,41 @@ def _priority(store: Store, entry: Entry, options: argparse.Namespace) -> None:
     _tell(entry, f"has priority {options.priority}")
 
 
+def _redo_range(store: Store, entry: Entry, frames: str) -> Entry:
+    """With the scene as it is now."""
+    # The plain listing loads none of the rendering code.
+    from farmd.render.frozen import make_lasting
+    from farmd.render.scene.planning import ask_again
+    from farmd.render.sealing import sealed
+
+    spec, chosen = _spec(store, entry), parse_frames(frames)
+    if outside := set(chosen) - set(parse_frames(spec.frames)):
+        raise UsageError(f"{entry.title} has no {name_frames([*outside])}; it has {spec.frames}")
+    _require_record(store, entry)
+    if not spec.scene.files:
+        return _ask(store, entry, Action.REDO, frames=frames)
+    if gone := next((path for path in spec.scene.files if not os.path.exists(path)), None):
+        raise UsageError(f"a redo of a range takes the scene as it is now, and {gone} is gone")
+    plan = partial(ask_again, spec, chosen, Reporter().warn)
+    try:
+        return _ask(store, entry, Action.REDO, frames=frames, scene=sealed(plan(), plan, say).spec.scene)
+    finally:
+        with contextlib.suppress(OSError):  # only now, or the shot's last process might clear it as it leaves
+            make_lasting(entry.id)
+
+
 def _redo(store: Store, entry: Entry, options: argparse.Namespace) -> None:
-    frames, summary = ",".join([*options.range, *options.frames]) or None, entry.summary
+    frames, summary = ",".join([*options.range, *options.frames]), entry.summary
     if frames:
-        whole, chosen = _spec(store, entry).frames, parse_frames(frames)
-        if outside := set(chosen) - set(parse_frames(whole)):
-            raise UsageError(f"{entry.title} has no {name_frames([*outside])}; it has {whole}")
-        what = name_frames(chosen)
+        what, entry = f"{name_frames(parse_frames(frames))} again", _redo_range(store, entry, frames)
     elif summary.frames_failed or summary.state in (ShotState.FAILED, ShotState.CANCELLED):
-        what = "what failed"
+        _require_record(store, entry)
+        also = ", and the frames that it never got to" if summary.is_ended and summary.frames_left else ""
+        what, entry = f"what failed again{also}", _ask(store, entry, Action.REDO)
     else:
         _tell(entry, "has no failed frames; to render others again, name them, as in 12-20")
         return
-    _require_record(store, entry)
-    also = ", and the frames that it never got to" if summary.is_ended and summary.frames_left else ""
-    is_paused = _ask(store, entry, Action.REDO, frames).summary.pause_asked
-    _tell(entry, f"renders {what} again{also}{' once it is resumed' * is_paused}")
+    _tell(entry, f"renders {what}{' once it is resumed' * entry.summary.pause_asked}")
 
 
 def _remove(store: Store, entry: Entry, _: argparse.Namespace) -> None:

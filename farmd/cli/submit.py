@@ -5,8 +5,9 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 
-from farmd.cli.render import parse_shot, print_plan
+from farmd.cli.render import parse_plan, print_plan
 from farmd.cli.shots import warn_of_damage
 from farmd.connect.address import is_farm_task
 from farmd.connect.autostart import reach_daemon
@@ -14,12 +15,15 @@ from farmd.connect.lease import refusal
 from farmd.connect.preview import preview
 from farmd.connect.transport import Connection
 from farmd.host import user_service
-from farmd.protocol import NO_DRIVER, UnavailableError, UsageError
+from farmd.protocol import NO_DRIVER, FarmdError, UnavailableError, UsageError
+from farmd.render.frozen import make_lasting, release
 from farmd.render.rules.entries import first_entries
 from farmd.render.rules.ranges import count_frames
+from farmd.render.rules.spec import Spec
 from farmd.render.rules.state import State
 from farmd.render.rules.summary import summarize
-from farmd.render.scene.planning import within_inherited_cards
+from farmd.render.scene.planning import Plan, within_inherited_cards
+from farmd.render.sealing import sealed
 from farmd.render.shot import Shot
 from farmd.shots import specs
 from farmd.shots.entry import Entry
@@ -63,7 +67,8 @@ def _check_logs(shot: Shot) -> None:
         ) from None
 
 
-def _checked(shot: Shot, reporter: Reporter) -> Shot:
+def _checked(plan: Plan, reporter: Reporter) -> Plan:
+    shot = plan.shot
     if missing := shot.launch.command.missing_scene(shot.spec.folder):
         raise UsageError(f"there is no file {missing}; give the scene's path from this folder")
     connection = reach_daemon(reporter.note)
@@ -76,7 +81,7 @@ def _checked(shot: Shot, reporter: Reporter) -> Shot:
     _check_cards(shot, connection, reporter.warn)
     _check_logs(shot)
     os.umask(umask := os.umask(0o077))  # it can only be read by setting it
-    return Shot(shot.spec._replace(umask=umask), is_submitted=True)
+    return plan._replace(shot=Shot(shot.spec._replace(umask=umask), is_submitted=True))
 
 
 def _refuse_another_daemon(store: Store, url: str) -> None:
@@ -89,13 +94,26 @@ def _refuse_another_daemon(store: Store, url: str) -> None:
                 )
 
 
+def _store(store: Store, entry: Entry, spec: Spec) -> list[Entry]:
+    """The frozen copy is made to last first, so that no stored shot is ever without its own."""
+    try:
+        make_lasting(spec.id)
+        return store.add(entry, specs.pack(spec))
+    except (OSError, FarmdError) as error:
+        release(spec.id)
+        if isinstance(error, OSError):
+            raise UnavailableError(f"cannot keep the frozen scene ({error.strerror})") from None
+        raise
+
+
 def main(argv: list[str]) -> int:
-    shot, chosen = parse_shot(argv, "farmd submit", _DESCRIPTION, _STATUSES)
+    parse = partial(parse_plan, argv, "farmd submit", _DESCRIPTION, _STATUSES)
+    plan, chosen = parse()
     if chosen["dry_run"]:
-        print_plan(shot)
+        print_plan(plan.shot)
         return 0
-    reporter = Reporter(bool(chosen["quiet"]))
-    shot, store = _checked(shot, reporter), Store(queue_folder())
+    reporter, store = Reporter(bool(chosen["quiet"])), Store(queue_folder())
+    shot = sealed(_checked(plan, reporter), lambda: _checked(parse()[0], reporter), reporter.note)
     spec, total = shot.spec, len(shot.frames)
     summary = summarize(State(total, entries=first_entries(spec, now := time.time())), now)
     entry = Entry(spec.id, as_label(spec.name), shot.hash, now, summary)
@@ -103,7 +121,7 @@ def main(argv: list[str]) -> int:
     _refuse_another_daemon(store, spec.url)
     for warning in overlaps(store, shot):
         reporter.warn(warning)
-    earlier = store.add(entry, specs.pack(spec))
+    earlier = _store(store, entry, spec)
     print(spec.id, flush=True)
     warn_of_damage(store)
     if twin := next((each for each in earlier if each.hash == shot.hash), None):

@@ -8,14 +8,18 @@ import time
 from concurrent.futures import Future
 from functools import partial
 
+from farmd.protocol import FarmdError
+from farmd.render import frozen
+from farmd.render.baking import bake
 from farmd.render.context import Context
 from farmd.render.disks import Trouble
 from farmd.render.frames import Frames
 from farmd.render.rules.entries import Outdated
 from farmd.render.rules.ranges import format_frames, name_frames
-from farmd.render.rules.spec import SceneFacts
+from farmd.render.rules.spec import SceneFacts, Spec
 from farmd.render.rules.versions import MOST_PASSES, Inputs, outdated
 from farmd.render.tries import look_at_inputs
+from farmd.states import FrameState
 
 _QUIET_S = 300
 
@@ -26,10 +30,10 @@ def _is_quiet(scene: SceneFacts) -> bool:
 
 class Editions:
     def __init__(self, context: Context, frames: Frames) -> None:
-        self.baking: str | None = None  # how far it is, while it is
+        self.preparing: str | None = None  # what is being done before the first frame
         self._context, self._frames, self._state = context, frames, context.state
         self._submitted = context.spec.scene
-        self._baked: set[int] = set()
+        self._ready: set[int] = set()
         self._is_looking = False
         self._one_version_after: int | None = None  # the number of verdicts, when no frame was outdated
 
@@ -40,10 +44,57 @@ class Editions:
         """Call when no frame is planned. True if the next waiting frame is of another edition."""
         context, state = self._context, self._state
         waiting = (state.edition_of(frame) for frame in context.shot.frames if state.is_waiting(frame))
-        if self.baking or (edition := next(waiting, context.edition)) == context.edition:
+        if self.preparing or (edition := next(waiting, context.edition)) == context.edition:
             return False
         context.use_edition(edition, self._scene(edition))
         return True
+
+    def is_ready(self) -> bool:
+        """Before an edition's first frame, its frozen copy is checked and its simulations are baked."""
+        context, edition = self._context, self._context.edition
+        if edition in self._ready or not context.spec.scene.frozen:
+            return True
+        if not self.preparing and self._frames.schedule:
+            self.preparing = "checking its frozen scene"
+            context.mailbox.in_background(
+                partial(self._prepare, context.spec), partial(self._on_prepared, edition)
+            )
+        return False
+
+    def _prepare(self, spec: Spec) -> None:
+        frozen.check(str(spec.scene.frozen))
+        if spec.scene.bakes:
+            on_progress = partial(self._context.mailbox.post, self._on_baking)
+            on_progress(None)
+            bake(spec, on_progress, lambda: not self._state.may_render)
+
+    def _on_baking(self, fraction: float | None) -> None:
+        done = f", {int(fraction * 10) * 10}% done" if fraction else ""
+        first, *others = self._context.spec.scene.bakes
+        self.preparing = f"baking {first}{f' and {len(others)} more' * bool(others)}{done}"
+
+    def _on_prepared(self, edition: int, outcome: "Future[None]") -> None:
+        self.preparing = None
+        try:
+            outcome.result()
+        except frozen.DamagedCopyError as error:
+            self._context.give_up(
+                error.exit_status, f"{error}; a redo of a range takes the scene as it is now"
+            )
+        except FarmdError as error:
+            if self._state.may_render:
+                self._context.give_up(error.exit_status, str(error))
+        else:
+            self._ready.update([edition] * self._state.may_render)
+
+    def release_finished(self) -> None:
+        """For a shot that has ended. A copy stays while any of its frames has failed or is left."""
+        state, scenes = self._state, [self._submitted, *self._state.later_editions]
+        unfinished = (f for f in self._context.shot.frames if state.frame(f).state != FrameState.DONE)
+        if any(each.frozen for each in scenes):
+            frozen.release(
+                self._context.spec.id, but={scenes[state.edition_of(f)].frozen for f in unfinished}
+            )
 
     def is_one_version(self) -> bool:
         """For the end. It starts a look if the last one is out of date."""

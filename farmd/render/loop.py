@@ -178,9 +178,12 @@ class ShotLoop:
 
     def _ask_for_cards(self, now: float) -> Uuids | None:
         stock = self.stock
-        if stock.is_taken:
+        if stock.is_taken and self.editions.is_ready():
             return self.leases.dispatch(self.taken, now)
-        is_slow = stock.is_taken or stock.waiting_for or now > (stock.looking_since or now) + _SLOW_STOCK_S
+        if stock.is_taken:
+            is_slow = bool(self.context.spec.scene.bakes) or not self.frames.schedule
+        else:
+            is_slow = bool(stock.waiting_for) or now > (stock.looking_since or now) + _SLOW_STOCK_S
         return None if is_slow or not self.state.left else ()
 
     def _is_whole(self, now: float) -> bool:
@@ -254,7 +257,7 @@ class ShotLoop:
                 context.warn(f"cannot save {shot.shown(file.path)} ({file.error.strerror})")
         changed = journal.flush()
         summary = self.frames.summary(
-            self.editions.baking or self.stock.waiting_for or self.leases.setbacks.waiting_for
+            self.editions.preparing or self.stock.waiting_for or self.leases.setbacks.waiting_for
         )
         is_due = self._shown_at < 0 or (summary.frames_rendering and now > self._shown_at + _RATES_EVERY_S)
         if changed or is_due or summary.without_rates() != self.summary.without_rates():

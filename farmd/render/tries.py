@@ -14,6 +14,7 @@ from farmd.profiles.output import LoggedFile, files_by_frame
 from farmd.render import messages
 from farmd.render.context import Context
 from farmd.render.disks import Trouble, lack_of_room
+from farmd.render.frozen import bring_back
 from farmd.render.pictures.files import move_aside, stamps
 from farmd.render.rules.checks import FrameCheck, Stamp
 from farmd.render.rules.entries import Verdict
@@ -221,6 +222,8 @@ def look_after(
     tried = _as_reported(context.shot, one, one.ended)
     tried = tried._replace(failure=failure or tried.failure)
     _note_changed_inputs(context, one)
+    for problem in bring_back(frozen) if (frozen := context.spec.scene.frozen) else ():
+        context.mailbox.post(context.warn, problem)
     checks = _check_files(context, one, tried, one.ended)
     trouble = None
     if not tried.interruption and (tried.failure or any(check.failure for check in checks.values())):

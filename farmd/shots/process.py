@@ -95,6 +95,8 @@ class _Process:
         self._loop.run(self._report, self._is_over)
         self._log.close()
         self._report()
+        if self._journal.is_saved and self._loop.state.end:
+            self._loop.editions.release_finished()
 
 
 def main() -> None:

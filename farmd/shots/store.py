@@ -135,7 +135,7 @@ class Store:
             return earlier, oldest
 
         earlier, forgotten = self._database.run(work, writes=True)
-        self._remove_journals(forgotten)
+        self._clear_up(forgotten)
         return earlier
 
     def ask(self, shot_id: str, request: Request) -> Entry:
@@ -172,10 +172,13 @@ class Store:
         """Only a shot that has ended."""
         delete = sa.delete(_SHOTS).where(_SHOTS.c.id == shot_id, _SHOTS.c.ended_at.is_not(None))
         if is_removed := self._database.run(lambda each: each.execute(delete).rowcount > 0, writes=True):
-            self._remove_journals([shot_id])
+            self._clear_up([shot_id])
         return is_removed
 
-    def _remove_journals(self, shot_ids: Iterable[str]) -> None:
+    def _clear_up(self, shot_ids: Iterable[str]) -> None:
         for shot_id in shot_ids:
+            from farmd.render.frozen import release  # the plain listing does without it
+
+            release(shot_id)
             with contextlib.suppress(OSError):
                 os.remove(journal_path(self.folder, shot_id))

@@ -58,7 +58,9 @@ def release(shot_id: str, but: Iterable[str | None] = ()) -> None:
     with contextlib.suppress(OSError):  # whatever is left is cleared the next time
         with store.locked():
             for key, path in _claims_of(store, shot_id):
-                if key not in kept:
+                # Another process may have just frozen the scene anew, for a redo.
+                is_anothers = path not in _held and not path.endswith(key) and is_held(path)
+                if key not in kept and not is_anothers:
                     _drop(path)
         clear(store)
 

@@ -189,6 +189,8 @@ class State:
                 self._only, self._only_left = only.union(frames), self._only_left.union(frames)
         if request.scene:
             self.later_editions.append(request.scene)
+            for warning in request.scene.warnings:
+                self._note(e.Warned(warning))
             self._edition_of.update(dict.fromkeys(frames, len(self.later_editions)))
         self._to_redo.update(frames)
         for frame in frames:

@@ -1,0 +1,27 @@
+"""Seals a planned shot: from here on, changes to its scene's files do not reach its frames unnoticed."""
+
+from collections.abc import Callable
+
+from farmd.protocol import TryAgainError
+from farmd.render.frozen import SceneChangedError, freeze
+from farmd.render.pictures.files import stamps
+from farmd.render.scene.planning import Plan
+from farmd.render.shot import Shot
+
+_MOST_PLANS = 5
+
+
+def sealed(plan: Plan, plan_again: Callable[[], Plan], say: Callable[[str], None]) -> Shot:
+    """A scene that is saved between the asking and the freezing is asked again. Raises FarmdError."""
+    for _ in range(_MOST_PLANS):
+        shot, found = plan.shot, stamps(plan.inputs).values()
+        try:
+            scene = freeze(shot.spec, plan.inputs, plan.asked_at, say)
+        except SceneChangedError as error:
+            say(f"{error}, so the scene is asked again")
+            plan = plan_again()
+            continue
+        saved_at = max((stamp.mtime_ns / 1e9 for stamp in found if stamp), default=None)
+        spec = shot.spec._replace(scene=scene._replace(saved_at=saved_at))
+        return Shot(spec, shot.is_submitted, shot.outer_cards)
+    raise TryAgainError("the scene's files keep changing; try again once they have been saved")
