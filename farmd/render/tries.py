@@ -24,7 +24,7 @@ from farmd.render.rules.verdict import Evidence
 from farmd.render.rules.versions import Inputs, inputs_of
 from farmd.render.shot import Shot
 from farmd.waiting import wait_until
-from farmd.wrapper.task import OWN_ENDS, Outcome
+from farmd.wrapper.task import OWN_ENDS, Ending, Outcome
 
 _SAVING_S = 5  # a program that saves a scene may take the old file away first
 _LOG_TAIL_BYTES, _ERROR_CHARS = 16_384, 300
@@ -185,7 +185,7 @@ def _as_reported(shot: Shot, one: Try, ended: messages.Ended) -> Evidence:
         failure=OWN_ENDS.get(outcome.code) or ended.card_fault or outcome.failure or exit_status,
         # The daemon takes a faulty card out of service, so this cannot go on for ever.
         interruption=ended.card_fault or ended.free_retry,
-        may_be_wrong=bool(ended.card_fault or outcome.failure),
+        may_be_wrong=bool(ended.card_fault or (outcome.failure and outcome.code is not Ending.TAKEN_AWAY)),
         expected=one.expected,
         before=one.before.files,
         skipped=frozenset(shot.absolute(file.path) for file in ended.files if file.skipped),
