@@ -24,11 +24,12 @@ class QueuedShot:
         self.process: Child | None = None
         self.restart_at = 0.0  # after a crash, no process starts before then
         self.back_at = 0.0  # it takes no turn before then
+        self.publish_at = 0.0  # no process starts before then only to tell the daemon
         self.is_leaving = False
         self._report: Report | None = None
         self._turn: Turn | None = None
         self._heard_at = self._asked_at = 0.0
-        self._request_sent = self._crashes = 0
+        self._request_sent = self._crashes = self._unheard = 0
         self._frames_left = entry.summary.frames_left
 
     @property
@@ -120,6 +121,9 @@ class QueuedShot:
         if gone.status == 0 or summary.frames_left != self._frames_left:
             self._crashes, self._frames_left = 0, summary.frames_left
         if gone.status == 0:
+            # A daemon that is full, or of another release, refuses every report.
+            self._unheard = 0 if self.standing.is_published else min(self._unheard + 1, _MOST_CRASHES)
+            self.publish_at = time.monotonic() + 2**self._unheard - 2
             return None
         self._crashes += 1
         self.restart_at = time.monotonic() + min(_FIRST_PAUSE_S * 2**self._crashes, _LONGEST_PAUSE_S)

@@ -198,7 +198,7 @@ class Supervisor:
 
     def _on_heard(self, heard: Heard) -> None:
         self._heard_at = time.monotonic()
-        if self._unpublished and not (self._is_heard or heard.refusal):
+        if self._unpublished and not self._is_heard:
             self._is_heard, self._order_at = True, 0
         for shot_id in self._shots.keys() - heard.known if heard.known is not None else ():
             if not (shot := self._shots[shot_id]).process and shot.has_begun:
@@ -240,10 +240,14 @@ class Supervisor:
                 shot.leave(back_at=now + _HELD_AWAY_S)
 
     def _start_if_due(self, shot: QueuedShot, turn: Turn, now: float) -> None:
-        is_asked = shot.has_other_work or (self._is_heard and shot.entry.id in self._unpublished)
-        if not (is_asked or (shot.has_frames_to_render and turn.has_turn)):
+        reasons = (
+            (shot.has_other_work, 0.0),
+            (shot.has_frames_to_render and turn.has_turn, shot.back_at),
+            (self._is_heard and shot.entry.id in self._unpublished, shot.publish_at),
+        )
+        if not (times := [at for holds, at in reasons if holds]):
             return
-        start_at = shot.restart_at if is_asked else max(shot.restart_at, shot.back_at)
+        start_at = max(shot.restart_at, min(times))
         if now < start_at or sum(each.is_starting for each in self._active.values()) >= _MOST_STARTING:
             self._order_at = min(self._order_at, max(start_at, now + _TICK_S))
         else:

@@ -1,9 +1,17 @@
 """Several shots of one user: who goes first, and that none stalls another."""
 
+import time
+
 import pytest
 
+from farmd.render.child import Gone
 from farmd.render.rules.schedule import Cards
+from farmd.render.rules.spec import Spec
+from farmd.render.rules.summary import Summary
+from farmd.shots.entry import Entry
+from farmd.shots.messages import Report
 from farmd.shots.order import turns
+from farmd.shots.queued import QueuedShot
 from tests.render.studio import OUTPUT, PAINTER
 from tests.support.waiting import until
 
@@ -75,3 +83,16 @@ def test_a_waiting_shot_has_no_process(night):
     for frame in (11, 12):
         night.on_page(night.submit(f"--frames {frame}"), state="queued", alive=True)
     assert len(night.shot_processes()) == 1
+
+
+def test_a_shot_that_the_daemon_refuses_is_reported_ever_more_rarely():
+    shot = QueuedShot(Entry("a", "a", "", 0, Summary(1)), Spec("a", "a", (), "", {}, "", "1", ""))
+
+    def pause_after(is_published):
+        shot.hear(Report(Summary(1), None, True, True, is_published))
+        shot.lose_process(Gone(0))
+        return round(max(shot.publish_at - time.monotonic(), 0))
+
+    pauses = [pause_after(False) for _ in range(20)]
+    assert (pauses[0], pauses == sorted(pauses), 60 < pauses[-1] < 600) == (0, True, True)
+    assert (pause_after(True), pause_after(False)) == (0, 0)
