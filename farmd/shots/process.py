@@ -88,7 +88,8 @@ class _Process:
         loop, state = self._loop, self._loop.state
         # A journal that cannot be saved is in this process alone, so it stays unless it is stopped.
         is_safe = self._journal.is_saved or loop.is_signalled
-        return loop.is_at_rest and is_safe and bool(state.end or state.is_paused or loop.is_leaving)
+        is_paused = state.is_paused and state.left  # with no frame left, the runner would start it again
+        return loop.is_at_rest and is_safe and bool(state.end or is_paused or loop.is_leaving)
 
     def run(self, orders: IO[bytes]) -> None:
         threading.Thread(target=self._listen, args=(orders,), daemon=True).start()
