@@ -1,6 +1,6 @@
 """What a runner and a shot's process tell each other. A `Request` goes to the process too."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from farmd.render.rules.items import Uuids
 from farmd.render.rules.summary import Summary
@@ -12,6 +12,7 @@ class Begin(NamedTuple):
     queue_folder: bytes  # since the shot's locale may not be the runner's
     entry: Entry
     spec: StoredSpec  # unread, since only the shot's own locale can read its paths
+    requests: list[dict[str, Any]]  # as the queue stores them, for the same reason
     runner: str  # the name under which the daemon hears of this queue
     mounting_s: float  # how much longer a share may take to be mounted after the reboot
 

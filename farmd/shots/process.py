@@ -6,15 +6,17 @@ import sys
 import threading
 import time
 from queue import SimpleQueue
-from typing import IO
+from typing import IO, Any
 
 from farmd.host.system import prepare_console
 from farmd.render import channel
 from farmd.render.context import Context
 from farmd.render.journal import Journal
 from farmd.render.loop import ShotLoop
+from farmd.render.records import ENTRY_PATHS
 from farmd.render.rules.entries import Request
 from farmd.render.shot import Shot
+from farmd.render.stored import from_fields
 from farmd.shots import specs
 from farmd.shots.folder import journal_path
 from farmd.shots.journals import read_journal
@@ -59,16 +61,16 @@ class _Process:
         self._reports, self._reported_at = reports, 0.0
         self._last: Report | None = None
         self._hear(turn)
-        for request in begin.entry.requests:
+        for request in begin.requests:
             self._hear(request)
 
-    def _hear(self, message: Turn | Leave | Request) -> None:
+    def _hear(self, message: Turn | Leave | dict[str, Any]) -> None:
         if isinstance(message, Turn):
             self._loop.taken, self._loop.has_turn = message
         elif isinstance(message, Leave):
             self._loop.is_leaving = True
         else:
-            self._loop.take(message)
+            self._loop.take(from_fields(Request, message, ENTRY_PATHS))
 
     def _listen(self, orders: IO[bytes]) -> None:
         for message in channel.receive(orders):

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from farmd.render.child import Child, Gone
+from farmd.render.records import ENTRY_PATHS
 from farmd.render.rules.items import Uuids
 from farmd.render.rules.spec import Spec
+from farmd.render.stored import to_fields
 from farmd.shots.entry import Entry
 from farmd.shots.messages import Begin, Leave, Report, Turn
 from farmd.shots.store import Standing
@@ -101,7 +103,7 @@ class QueuedShot:
         for request in self.entry.requests:
             if request.number > self._request_sent:
                 self._request_sent, self._asked_at = request.number, now
-                self.process.send(request)
+                self.process.send(to_fields(request, ENTRY_PATHS))
         if self._is_silent(now):
             summary = self.standing.summary._replace(reason="its process does not answer", finish_at=None)
             self.standing = self.standing._replace(summary=summary)

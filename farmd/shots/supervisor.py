@@ -22,7 +22,9 @@ from farmd.render.child import Child, Gone
 from farmd.render.daemon_link import DaemonLink
 from farmd.render.mailbox import Mailbox
 from farmd.render.publish import Heard, Publisher
+from farmd.render.records import ENTRY_PATHS
 from farmd.render.rules.spec import CardRequest, Spec
+from farmd.render.stored import to_fields
 from farmd.shots import specs
 from farmd.shots.awake import keep_awake
 from farmd.shots.daemon_start import keep_daemon_started
@@ -269,7 +271,8 @@ class Supervisor:
         self._unpublished.pop(entry.id, None)
         is_from_before_boot = entry.submitted_at < psutil.boot_time()
         mounting_s = is_from_before_boot * (self._started_at + _MOUNTING_S - time.monotonic())
-        begin = Begin(os.fsencode(self._store.folder), entry, stored, self._name, mounting_s)
+        requests = [to_fields(each, ENTRY_PATHS) for each in entry.requests]
+        begin = Begin(os.fsencode(self._store.folder), entry, stored, requests, self._name, mounting_s)
         shot.start(begin, turn, partial(self._mailbox.post, self._hear, shot), spec)
         self._active[entry.id] = shot
 
