@@ -85,6 +85,14 @@ class LogPatterns(NamedTuple):
     failures: tuple[Failure, ...] = ()
 
 
+class Frozen(NamedTuple):
+    """How to render from a frozen copy of the scene. Without `start_args`, the scene is only watched."""
+
+    start_args: Words = ()
+    script: str = ""  # the text of the file that the profile names
+    files: Words = ()
+
+
 class Probe(NamedTuple):
     """How to ask a scene for its frames and files."""
 
@@ -162,6 +170,7 @@ class Profile(NamedTuple):
     unset: Words = ()
     gpu: tuple[GpuRule, ...] = ()
     frames: Frames = Frames()
+    frozen: Frozen = Frozen()
     output: LogPatterns = LogPatterns()
     probe: Probe = Probe()
     warm: Warm = Warm()

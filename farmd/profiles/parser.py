@@ -17,6 +17,7 @@ from farmd.profiles.model import (
     Failure,
     FailureKind,
     Frames,
+    Frozen,
     GpuRule,
     Launcher,
     LogPatterns,
@@ -37,7 +38,7 @@ _NOT_KEYS = ("name", "launchers", "isolated", "hidden_program")
 _MAX_ITEMS = 500
 _MAX_TEXT_CHARS = 30_000  # a variable or a command line on Windows holds little more
 
-_Table = TypeVar("_Table", Profile, GpuRule, Frames, LogPatterns, Probe, Warm, Bake, Advice, Launcher)
+_Table = TypeVar("_Table", Profile, GpuRule, Frames, Frozen, LogPatterns, Probe, Warm, Bake, Advice, Launcher)
 
 
 class _MistakeError(Exception):
@@ -95,7 +96,7 @@ def _build(base: Profile, table: dict[str, Any]) -> Profile:
         parts["gpu"] = tuple(_updated(GpuRule(), rule, "gpu.") for rule in rules)
     if "launcher" in table:
         parts["launcher"] = _updated(Launcher(), table.pop("launcher"), "launcher.")
-    for key in ("frames", "probe", "warm", "bake", "advice"):
+    for key in ("frames", "frozen", "probe", "warm", "bake", "advice"):
         parts[key] = _updated(getattr(base, key), table.pop(key, {}), f"{key}.")
     output = table.pop("output", {})
     failures = _failures(base.output.failures, output.pop("failures", {}) if isinstance(output, dict) else {})
@@ -169,7 +170,7 @@ def _read_scripts(table: dict[str, Any], folder: str) -> None:
         for part in parts if isinstance(parts, list) else [parts]:
             for key, value in part.items() if isinstance(part, dict) else ():
                 full = f"{name}.{key}"
-                if full in ("probe.script", "warm.script", "bake.script"):
+                if full in ("frozen.script", "probe.script", "warm.script", "bake.script"):
                     part[key] = _script(full, folder, value)
                 elif key.endswith("args") and isinstance(value, list):
                     part[key] = [_argument(full, folder, word) for word in value]
@@ -221,6 +222,7 @@ def _check(profile: Profile) -> None:
         texts = (*rule.args, *(text for pair in rule.env for text in pair))
         if rule.native and not any(re.search(r"\{\w*(gpu|uuid)\w*\}", text) for text in texts):
             raise _MistakeError("gpu.native", "needs `args` or `env` that name the cards, as with {gpus}")
+    _check_specs("frozen.files", profile.frozen.files)
     frames = profile.frames
     _check_edit("frames", frames, profile)
     _check_placeholders("frames.args", frames.args, _FRAME_PLACEHOLDERS)

@@ -152,7 +152,8 @@ class Leases:
         # Waiting behind the shot's own frames does not count towards --wait, so `tick` times later waits.
         wait_s = None if self.cards_used else spec.run.wait_s
         log = os.path.join(spec.logs, "cards.log")
-        worker.send(messages.Order(prepared, want, wait_s, spec.id, warm, spec.per_card, log))
+        watched = spec.scene.watched
+        worker.send(messages.Order(prepared, want, wait_s, spec.id, warm, spec.per_card, log, watched))
 
     # Handing out
 

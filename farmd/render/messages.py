@@ -32,6 +32,7 @@ class Order:
     warm: WarmCommand | None = None
     per_card: int | None = 1  # None: as many renderers as help
     log: str | None = None  # for the worker's decisions
+    watched: Sequence[str] = ()  # a warm renderer starts anew when one of these files changes
 
     @property
     def keeps_lease(self) -> bool:

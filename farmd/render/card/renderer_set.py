@@ -39,6 +39,7 @@ class RendererSet:
         self._warm, self._job, self._held, self._outbox, self._wake = order.warm, job, held, outbox, wake
         self._budget = RamBudget(held.grant, job.task.want.ram_gib)
         self._numbers_used = 0
+        self._watched = order.watched
         self._load_told = self.gauge.mark()
 
     @property
@@ -126,7 +127,7 @@ class RendererSet:
 
     def _scene_version(self) -> object:
         """None while its disk does not answer. That counts as a change, and `--timeout` ends the new load."""
-        paths = scene_files(self._job.profile, self._warm.argv) if self._warm else []
+        paths = [*scene_files(self._job.profile, self._warm.argv), *self._watched] if self._warm else []
         return _SCENE_DISK.call(lambda: stamps(paths)) if paths else None
 
     def on_loaded(self, renderer: Renderer) -> None:
@@ -192,7 +193,7 @@ class RendererSet:
         for _, renderer in lineup.next_up(self.pacing, self.alive, time.monotonic()):
             if renderer.scene == self._scene_version():
                 return renderer
-            self.dismiss(renderer, "the scene's file has changed")
+            self.dismiss(renderer, "one of the scene's files has changed")
         return None
 
     def drop_needless(self) -> None:

@@ -31,7 +31,7 @@ def freeze(spec: Spec, inputs: Sequence[str], asked_at: float, say: Say) -> Scen
     inputs = list(dict.fromkeys(os.path.join(spec.folder, path) for path in (*spec.scene.files, *inputs)))
     live = spec.scene._replace(frozen=None, content=None, watched=tuple(inputs))
     profile = profile_of(spec)
-    if spec.live or not (spec.scene.files and was_asked and not profile.isolated):
+    if spec.live or not (spec.scene.files and was_asked and profile.frozen.start_args) or profile.isolated:
         return live
     bound_bytes()
     store, routes = Store(), Routes(inputs)

@@ -31,6 +31,11 @@ def without_placeholders(word: str) -> str:
     return _BRACES.sub(lambda match: "" if match["name"] else match[0], word)
 
 
+def as_literal(text: str) -> str:
+    """The word for which `with_numbers` gives this text."""
+    return re.sub(rf"(?<!\$){_ANY_FORM}", r"{\g<0>}", text)
+
+
 def with_numbers(word: str, chunk: range) -> str:
     """A word of the command that renders these frames. `{{frame}}` gives the text `{frame}`."""
     numbers = {"frame": chunk[0], "start": chunk[0], "end": chunk[-1], "step": chunk.step}

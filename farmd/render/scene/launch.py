@@ -9,6 +9,7 @@ from farmd.render.messages import WarmCommand
 from farmd.render.rules.spec import Spec
 from farmd.render.scene import warm_plan
 from farmd.render.scene.command import FrameCommand
+from farmd.render.scene.on_copy import argv_on_copy, env_on_copy
 from farmd.render.scene.profile import profile_of
 from farmd.wrapper.task import PreparedTask, Task, Want
 
@@ -24,9 +25,13 @@ def launch_for(spec: Spec, frames: Sequence[int]) -> Launch:
     run, profile = spec.run, profile_of(spec)
     task = Task(spec.argv, Want(**spec.cards._asdict()), run.wait_s, run.timeout_s, run.renderer, run.mask)
     settings = config.RunSettings(*(getattr(run, name) for name in config.RunSettings._fields))
+    argv: Sequence[str] = spec.argv
+    env = spec.env
+    if copy := spec.scene.frozen:
+        argv, env = argv_on_copy(profile, spec, argv, copy), env_on_copy(profile, spec, copy)
     choice = warm_plan.choose(
         profile,
-        spec.argv,
+        argv,
         warm=spec.warm,
         per_card=spec.per_card or "auto",
         keep_data=spec.keep_data,
@@ -39,4 +44,4 @@ def launch_for(spec: Spec, frames: Sequence[int]) -> Launch:
     if spec.scene.has_own_range:  # otherwise a user's script may set a range, which this would undo
         line = CommandLine(profile, argv).starting_with(profile.frames.keep_range_args)
         argv = [*line.program, *line.options, *line.handed_on]
-    return Launch(PreparedTask(task, spec.env, settings, profile), FrameCommand(profile, argv), choice.warm)
+    return Launch(PreparedTask(task, env, settings, profile), FrameCommand(profile, argv), choice.warm)
