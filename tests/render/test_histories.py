@@ -124,7 +124,7 @@ class Model:
     @property
     def ending(self):
         is_whole = len(self.having(*DONE)) == len(FRAMES)
-        if self.cancelled and not is_whole:
+        if self.cancelled:
             return "cancelled"
         if self.having("waiting") and self.earlier_end and not self.gave_up:
             return self.earlier_end

@@ -260,8 +260,7 @@ class State:
         """How the shot ends, if it ends now."""
         movie = self.steps.get(Step.MOVIE)
         notes = [note for step in self.steps.values() if step for note in step.notes]
-        is_complete = self.done == self.total and (movie or not self._wants_movie)
-        if self.cancel and not is_complete:
+        if self.cancel:  # even with every frame done, since the last checks have not been made
             state, status, why = ShotState.CANCELLED, self.cancel.exit_status, None
         elif self.gave_up:
             state, status, why = ShotState.FAILED, self.gave_up.exit_status, self.gave_up.reason
