@@ -6,6 +6,7 @@ The seed fixes the blows and their order. Timing decides where each lands.
 import argparse
 import contextlib
 import hashlib
+import os
 import random
 import shutil
 import subprocess
@@ -117,9 +118,8 @@ class SceneChaos:
         night.farm.env |= {"BLENDER_USER_SCRIPTS": str(self.folder.parent), "ALLOWED": str(self.allowed)}
 
     def run_blender(self, *arguments):
-        done = subprocess.run(
-            [self.blender, "-b", *arguments], cwd=self.folder, capture_output=True, text=True
-        )
+        command, env = [self.blender, "-b", *arguments], os.environ | {"PWD": str(self.folder)}
+        done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
     def put(self, name, version, in_place=False):
@@ -183,6 +183,10 @@ class SceneChaos:
                     *self.line("render", options), cwd=self.folder, stderr=said
                 )
 
+    def frames_done(self):
+        """Of the newest shot. Only the timing of the blows relies on farmd's word."""
+        return max(self.night.farm.get("/shots"), key=lambda shot: shot["created_at"])["frames_done"]
+
     def play(self, verb, *options):
         """One shot, over the pictures of the last."""
         farm, self.shot, self.process = self.night.farm, None, None
@@ -200,6 +204,7 @@ class SceneChaos:
             self.keep_going(options)
             until(lambda: any(each["running"] for each in farm.leases("active")), "a frame to start", 120)
             self.allowed.write_bytes(bytes(frame))
+            until(lambda most=frame: self.frames_done() >= most - 1, "frames to finish", 120)
             time.sleep(self.chance.uniform(0, 0.6))  # the moment of the blow
             for blow in self.chance.sample(["change", "kill"], 2):
                 self.change_a_file(may_delete=is_sealed) if blow == "change" else self.kill(victim)
