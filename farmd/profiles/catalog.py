@@ -70,7 +70,7 @@ def select_profile(argv: Sequence[str], name: str | None, folders: Sequence[str]
     if not any(link.has(link.rules.other_paths) for link in links):
         return profile
     # The paths in its log would lead nowhere, or to other files.
-    output = profile.output._replace(files=(), skipped=(), quit=())
+    output = profile.output._replace(files=(), skipped=(), named_by=(), quit=())
     return profile._replace(isolated=True, output=output, probe=Probe(), warm=Warm())
 
 

@@ -53,6 +53,7 @@ class Frames(NamedTuple):
     instead_of: Words = ()
     after: Words = ()
     keep_range_args: Words = ()
+    strict_args: Words = ()
 
 
 class FailureKind(StrEnum):
@@ -77,6 +78,7 @@ class LogPatterns(NamedTuple):
     resume: Words = ()
     files: Words = ()
     skipped: Words = ()
+    named_by: Words = ()
     movie: Words = ()
     frame_follows_files: bool = False
     quit: Words = ()
@@ -101,6 +103,8 @@ class Probe(NamedTuple):
     start_args: Words = ()
     args: Words = ()
     script: str = ""  # the text of the file that the profile names
+    guard_args: Words = ()
+    guard: str = ""  # likewise
 
 
 class Warm(NamedTuple):

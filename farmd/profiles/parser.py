@@ -27,7 +27,7 @@ from farmd.profiles.model import (
     Warm,
     Words,
 )
-from farmd.profiles.scripts import as_one_line, script_text
+from farmd.profiles.scripts import MAX_TEXT_CHARS, as_one_line, script_text
 from farmd.protocol import UsageError
 from farmd.text import suggestion
 
@@ -36,7 +36,7 @@ _FRAME_PLACEHOLDERS = ("start", "end", "step", "count")
 _CHOICES = {"mask": MASKS, "position": POSITIONS}
 _NOT_KEYS = ("name", "launchers", "isolated", "hidden_program")
 _MAX_ITEMS = 500
-_MAX_TEXT_CHARS = 30_000  # a variable or a command line on Windows holds little more
+_MAX_PROBE_CHARS = 4 * MAX_TEXT_CHARS
 
 _Table = TypeVar("_Table", Profile, GpuRule, Frames, Frozen, LogPatterns, Probe, Warm, Bake, Advice, Launcher)
 
@@ -159,8 +159,8 @@ def _entries(key: str, table: object) -> list[tuple[str, Any]]:
 def _text(key: str, value: object) -> str:
     if not isinstance(value, str) or not value or "\0" in value:
         raise _MistakeError(key, f'needs text in quotes, like "1", not {value!r:.60}')
-    if len(value) > _MAX_TEXT_CHARS:
-        raise _MistakeError(key, f"is too long; the limit is {_MAX_TEXT_CHARS:,} characters")
+    if len(value) > (most := _MAX_PROBE_CHARS if key == "probe.script" else MAX_TEXT_CHARS):
+        raise _MistakeError(key, f"is too long; the limit is {most:,} characters")
     return value
 
 
@@ -170,7 +170,7 @@ def _read_scripts(table: dict[str, Any], folder: str) -> None:
         for part in parts if isinstance(parts, list) else [parts]:
             for key, value in part.items() if isinstance(part, dict) else ():
                 full = f"{name}.{key}"
-                if full in ("frozen.script", "probe.script", "warm.script", "bake.script"):
+                if full in ("frozen.script", "probe.script", "probe.guard", "warm.script", "bake.script"):
                     part[key] = _script(full, folder, value)
                 elif key.endswith("args") and isinstance(value, list):
                     part[key] = [_argument(full, folder, word) for word in value]
@@ -230,6 +230,7 @@ def _check(profile: Profile) -> None:
     for key in ("first", "last", "length", "step", "after"):
         _check_specs(f"frames.{key}", getattr(frames, key))
     _check_specs("bake.ignore", profile.bake.ignore)
+    _check_specs("output.named_by", profile.output.named_by)
     if profile.mask == "native" and not any(rule.native for rule in profile.gpu):
         raise _MistakeError("mask", 'can be "native" only if a [[gpu]] rule has native = true')
 

@@ -5,6 +5,7 @@ import re
 
 from farmd.text import decode_saved
 
+MAX_TEXT_CHARS = 30_000  # a variable or a command line on Windows holds little more
 _MAX_BYTES = 1 << 20
 # A batch file takes no line break, a wrapper may drop a double quote, and a brace may begin a placeholder.
 _ESCAPES = str.maketrans({"\\": r"\\", "'": r"\'", "\n": r"\n", '"': r"\x22", "{": r"\x7b", "}": r"\x7d"})
@@ -23,6 +24,12 @@ def script_text(path: str, included: set[str] | None = None) -> str:
         return script_text(os.path.join(os.path.dirname(path), f"{line[1]}.py"), included)
 
     return re.sub(r"(?m)^from \.(\w+) import (?:\([^)]*\)|.*)", shared, text)
+
+
+def in_variables(name: str, script: str) -> dict[str, str]:
+    """What does not fit in the variable NAME goes on in NAME_2, NAME_3 and so on."""
+    parts = [script[at : at + MAX_TEXT_CHARS] for at in range(0, len(script), MAX_TEXT_CHARS)] or [""]
+    return {name: parts[0]} | {f"{name}_{number}": part for number, part in enumerate(parts[1:], 2)}
 
 
 def as_one_line(python: str) -> str:

@@ -60,13 +60,26 @@ class Shot:
     def files(self, frame: int) -> list[str]:
         """Where the frame's pictures are expected. Empty if only the renderer's log can tell."""
         if self.spec.outputs is None:
-            return [self.absolute(name.of(frame)) for name in self.spec.scene.outputs]
+            return [self.absolute(name.of(frame)) for name in self.spec.scene.outputs_at(frame)]
         return [self.absolute(filled(pattern, frame)) for pattern in self.spec.outputs]
+
+    @cached_property
+    def named_places(self) -> list[str]:
+        """How the pictures' paths begin, where nothing but the command says so."""
+        spec = self.spec
+        if spec.outputs is not None or spec.scene.outputs:
+            return []
+        # Renderers differ in where a relative path starts.
+        folders = [spec.folder, *map(os.path.dirname, spec.scene.files[:1])]
+        starts = self.launch.command.output_starts()
+        return list(dict.fromkeys(os.path.join(folder, start) for start in starts for folder in folders))
 
     @property
     def may_know_files(self) -> bool:
         if self.spec.outputs is None:
-            return bool(self.spec.scene.outputs or self.launch.prepared.profile.output.files)
+            return bool(
+                self.spec.scene.outputs or self.named_places or self.launch.prepared.profile.output.files
+            )
         return bool(self.spec.outputs)
 
     def log_path(self, frames: range) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from farmd.host.files import flush_files
 from farmd.profiles.model import FailureKind
 from farmd.profiles.output import LoggedFile, files_by_frame
-from farmd.render import messages
+from farmd.render import messages, named_output
 from farmd.render.context import Context
 from farmd.render.disks import Trouble, lack_of_room
 from farmd.render.frozen import bring_back
@@ -107,8 +107,9 @@ def look_before(context: Context, one: Try) -> Before:
     if (inputs := look_at_inputs(scene)).lost:
         wait_until(lambda: not look_at_inputs(scene).lost, _SAVING_S)
         inputs = look_at_inputs(scene)
+    named = named_output.files_there(context.shot, one.item.frames)
     return Before(
-        stamps([one.log, *(path for paths in one.expected.values() for path in paths)]),
+        stamps([one.log, *named, *(path for paths in one.expected.values() for path in paths)]),
         inputs,
         context.disks.away_since(time.monotonic() - _SAVING_S) if inputs.lost else None,
     )
@@ -199,8 +200,10 @@ def _check_files(context: Context, one: Try, tried: Evidence, ended: messages.En
     """After a failure too, since a broken file must be moved aside and a chunk may be partly done."""
     may_pass = tried.ran_well or len(one.item.frames) > 1
     logged, checks, pending = files_by_frame(ended.files, one.item.frames), {}, {}
+    named = {} if logged else named_output.written_there(context.shot, one.item.frames, one.before.files)
     for frame in one.item.frames:
         paths = _paths(context.shot, one, frame, logged.get(frame, ()))
+        paths = paths or [path for path, its_frame in named.items() if its_frame == frame]
         earlier = one.saved[frame][1] if frame in one.saved else None
         if earlier and stamps(paths) == {file.path: (file.size, file.mtime_ns) for file in earlier.files}:
             checks[frame] = earlier
@@ -224,6 +227,8 @@ def look_after(
     _note_changed_inputs(context, one)
     for problem in bring_back(frozen) if (frozen := context.spec.scene.frozen) else ():
         context.mailbox.post(context.warn, problem)
+    if tried.ran_well and not one.ended.files:
+        tried = tried._replace(failure=named_output.lack(context.shot, one.item.frames, one.before.files))
     checks = _check_files(context, one, tried, one.ended)
     trouble = None
     if not tried.interruption and (tried.failure or any(check.failure for check in checks.values())):

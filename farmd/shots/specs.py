@@ -20,6 +20,7 @@ _PATHS = (
     "profile_folders",
     "files",
     "outputs",
+    "cuts",
     "movie",
     "on_done",
     "frozen",

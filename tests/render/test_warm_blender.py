@@ -139,9 +139,7 @@ def test_the_probe_names_the_very_files_that_blender_then_writes(shot):
     assert set(Path().rglob("*")) == before
     assert (scene.frames, round(scene.fps, 2), scene.engine) == (range(3, 10, 2), 29.97, "CYCLES")
     assert (scene.placeholders, scene.overwrite, scene.movie) == (True, False, None)
-    missing, unbaked = scene.warnings
-    assert "//maps/gone.png" in missing
-    assert "not baked: the rigid bodies" in unbaked
+    assert (scene.faults, scene.bakes) == ([], ["the rigid bodies"])  # the missing texture is not linked
     render = [shot, "-b", "troubled.blend", "-o", "//x/sh010##_v2", "-f", "123", *ON_CPU]
     subprocess.run(render, check=True, capture_output=True)
     # Blender 5 also leaves an empty placeholder that belongs to neither view.
@@ -152,7 +150,7 @@ def test_the_probe_names_the_very_files_that_blender_then_writes(shot):
 
 def test_the_probe_takes_the_commands_range_and_finds_no_fault_in_a_sound_scene(shot):
     scene = ask(shot, "-b", "everything.blend", "-s", "2", "-j", "2", "-a")
-    assert (list(scene.frames), scene.warnings) == ([2, 4, 6], [])
+    assert (list(scene.frames), scene.faults) == ([2, 4, 6], [])
     with pytest.raises(ProbeError):
         ask(shot, "-b", "none.blend")
 

@@ -5,10 +5,10 @@ Like Blender, it acts on the arguments in order, and goes on after a mistake. Th
 
 import os
 import sys
-import traceback
 
 import bpy
 
+__name__ = "bpy_front"  # in Blender, only the command's own scripts are `__main__`
 LONG = {
     "--background": "-b",
     "--enable-autoexec": "-y",
@@ -46,7 +46,7 @@ def run(source, name):
     try:
         exec(compile(source, name, "exec"), {"__name__": "__main__", "__file__": name})
     except Exception:
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())
         if status_after_exception:
             print(f"\nError: script failed, file: '{name}', exiting.", file=sys.stderr)
             sys.exit(status_after_exception)

@@ -1,5 +1,6 @@
 """What the user asked for. This is a shot's stored form, so every field is a part of a file format."""
 
+from bisect import bisect_right
 from typing import Literal, NamedTuple
 
 from farmd.render.rules.placeholders import OutputName
@@ -40,6 +41,13 @@ class RunOptions(NamedTuple):
     profile_folders: Words | None = None  # None: those that the settings name when the shot starts
 
 
+class Cut(NamedTuple):
+    """From this frame on, the files have other names."""
+
+    frame: int
+    outputs: tuple[OutputName, ...]
+
+
 class SceneFacts(NamedTuple):
     """What was known of the scene when it was submitted, or when a redo took it anew."""
 
@@ -53,6 +61,12 @@ class SceneFacts(NamedTuple):
     frozen: str | None = None  # the folder of its frozen copy
     content: str | None = None  # a hash of all that is frozen
     watched: Words = ()  # the files that it reads and that are not frozen
+    cuts: tuple[Cut, ...] = ()  # in order; `outputs` holds before the first
+
+    def outputs_at(self, frame: int) -> tuple[OutputName, ...]:
+        passed = bisect_right(self.cuts, frame, key=lambda cut: cut.frame)
+        return self.cuts[passed - 1].outputs if passed else self.outputs
+
     saved_at: float | None = None  # when the newest of its files had been saved
 
 

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 
 from farmd.profiles.arguments import CommandLine, scene_files, with_frames
 from farmd.profiles.chain import is_program_of
@@ -49,16 +51,56 @@ def _refuse_frames_in_names_only(profile: Profile, argv: Sequence[str]) -> None:
         )
 
 
+def _refuse_several_scenes(profile: Profile, argv: Sequence[str]) -> None:
+    """As from `*.blend`. Each scene would replace the one before, and only the last be rendered."""
+    line = CommandLine(profile, argv)
+    if not (profile.frames.after and line.is_renderer):
+        return
+    values = {use.stop - 1 for use in line.find([*profile.frames.after, *_script_specs(profile)])}
+    scenes = [at for at, word in enumerate(line.options) if line.is_scene(word) and at not in values]
+    for one, other in pairwise(scenes):
+        if not any(line.find([*profile.frames.instead_of, *profile.script_flags], line.options[one:other])):
+            rest = [word for at, word in enumerate(line.options) if at not in scenes]
+            before, after = (
+                shlex.join([*line.program, *rest[: scenes[0]]]),
+                [*rest[scenes[0] :], *line.handed_on],
+            )
+            form = f'{before} "$scene" {shlex.join(after)}'.rstrip()
+            raise UsageError(
+                f"the command names {len(scenes)} scenes, and {profile.name} would render only the last; "
+                "give each a shot of its own: "
+                f"for scene in *{profile.scenes[0]}; do farmd submit -- {form}; done"
+            )
+
+
+def _script_specs(profile: Profile) -> list[str]:
+    return [f"{flag} VALUE" for flag in profile.script_flags]
+
+
+def with_range_kept(profile: Profile, argv: Sequence[str]) -> list[str]:
+    """The range to keep is the one that the command's scripts leave, unless a chunk's is set before them."""
+    line, frames = CommandLine(profile, argv), profile.frames
+    flags = [use for use in line.find(frames.remove) if placeholders_in(" ".join(use.values))]
+    flags += line.find(frames.instead_of)
+    limit = min((use.start for use in flags), default=len(line.options))
+    if ends := [use.stop for use in line.find(_script_specs(profile)) if use.stop <= limit]:
+        line.options[ends[-1] : ends[-1]] = frames.keep_range_args
+    else:
+        line = line.starting_with(frames.keep_range_args)
+    return [*line.program, *line.options, *line.handed_on]
+
+
 class FrameCommand:
     """Puts the frames where its placeholders are or, if it has none, into the profile's flags."""
 
     def __init__(self, profile: Profile, argv: Sequence[str]) -> None:
         _refuse_near_misses(argv)
         _refuse_frames_in_names_only(profile, argv)
-        self._profile, self._argv = profile, argv
+        _refuse_several_scenes(profile, argv)
+        self._profile, self._argv, self._line = profile, argv, CommandLine(profile, argv)
         placeholders = {name for word in argv for name in placeholders_in(word)}
-        self.has_placeholders = bool(placeholders)
-        has_flags = bool(profile.frames.args) and CommandLine(profile, argv).allows(profile.frames.when)
+        self.has_placeholders, self.has_script = bool(placeholders), self._line.has_script()
+        has_flags = bool(profile.frames.args) and self._line.allows(profile.frames.when)
         self.takes_frames = self.has_placeholders or has_flags
         names = placeholders or set(re.findall(r"\{(\w+)", " ".join(profile.frames.args)))
         self.takes_spans = "frame" not in names and "start" in names and bool(names & {"end", "count"})
@@ -82,6 +124,33 @@ class FrameCommand:
         return not any(
             placeholders_in(word) and without_placeholders(word).strip(".,-+x") for word in self._argv
         )
+
+    @property
+    def starts_a_render(self) -> bool:
+        """False for a script with a placeholder and no render flag, such as an export."""
+        return not (self.has_placeholders and self.has_script) or self._line.renders()
+
+    @property
+    def tells_script_the_frame(self) -> bool:
+        """The script may then name each frame's files as it likes."""
+        return self.has_script and any(map(placeholders_in, self._line.handed_on))
+
+    @property
+    def has_script_after_render(self) -> bool:
+        """It runs after each frame, which it would not in a warm renderer."""
+        first = next(self._line.find(self._profile.frames.instead_of), None)
+        return bool(
+            first and any(self._line.find(self._profile.script_flags, self._line.options[first.stop :]))
+        )
+
+    @property
+    def has_one_scene(self) -> bool:
+        return not any(map(placeholders_in, self._scenes()))
+
+    def output_starts(self) -> list[str]:
+        """The paths that the command gives for its pictures, up to a variable, a number or the ending."""
+        values = (use.values[0].strip('"') for use in self._line.find(self._profile.output.named_by))
+        return list(filter(None, (re.sub(r"[$#%<{,].*|[._\d]*\.\w+$|\d+$", "", value) for value in values)))
 
     def _scenes(self) -> list[str]:
         values = map(_without_flag, self._argv[1:])

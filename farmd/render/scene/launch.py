@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from farmd import config
-from farmd.profiles.arguments import CommandLine
 from farmd.render.messages import WarmCommand
 from farmd.render.rules.spec import Spec
 from farmd.render.scene import warm_plan
-from farmd.render.scene.command import FrameCommand
+from farmd.render.scene.command import FrameCommand, with_range_kept
 from farmd.render.scene.on_copy import argv_on_copy, env_on_copy
 from farmd.render.scene.profile import profile_of
 from farmd.wrapper.task import PreparedTask, Task, Want
@@ -42,6 +41,5 @@ def launch_for(spec: Spec, frames: Sequence[int]) -> Launch:
     )
     argv = choice.argv
     if spec.scene.has_own_range:  # otherwise a user's script may set a range, which this would undo
-        line = CommandLine(profile, argv).starting_with(profile.frames.keep_range_args)
-        argv = [*line.program, *line.options, *line.handed_on]
+        argv = with_range_kept(profile, argv)
     return Launch(PreparedTask(task, env, settings, profile), FrameCommand(profile, argv), choice.warm)

@@ -4,13 +4,12 @@ import contextlib
 import os
 import secrets
 import shlex
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from farmd.connect.address import daemon_address
 from farmd.connect.transport import Connection
-from farmd.profiles.arguments import frame_flag_mistake, with_args
+from farmd.profiles.arguments import frame_flag_mistake
 from farmd.profiles.hints import describe_chain, hints
 from farmd.profiles.model import Profile
 from farmd.protocol import UsageError
@@ -21,14 +20,14 @@ from farmd.render.rules.ranges import (
     count_frames,
     format_frames,
     name_chunk,
-    name_frames,
     parse_frames,
 )
 from farmd.render.rules.spec import CardRequest, RunOptions, SceneFacts, Spec
 from farmd.render.scene import warm_plan
+from farmd.render.scene.asking import Answer, ask, facts_of, inputs_of
 from farmd.render.scene.command import FrameCommand
 from farmd.render.scene.launch import launch_for
-from farmd.render.scene.probe import ProbeError, Scene, start_probe
+from farmd.render.scene.probe import Scene
 from farmd.render.scene.profile import current_profile_folders
 from farmd.render.shot import Shot, command_hash
 from farmd.renderers import SCENE_RELATIVE
@@ -74,33 +73,6 @@ def _current_folder() -> str:
         raise UsageError("the current folder has been deleted; change to the shot's folder") from None
 
 
-def _ask_scene(
-    prepared: PreparedTask, command: FrameCommand, folder: str, frames: list[int] | None, warn: Warn
-) -> Scene | None:
-    """Raises UsageError if the frames are neither given nor to be had from the scene."""
-    why = f"the {prepared.profile.name} profile cannot ask this command for its frames"
-    if missing := command.missing_scene(folder):
-        why = f"there is no file {missing}"
-    else:
-        first = frames[0] if frames else 1
-        argv = command.filled(range(first, first + 1))
-        if command.has_placeholders and prepared.profile.probe.args:
-            argv = with_args(prepared.profile, argv, ())  # or `-f {frame}` would read as the shot's range
-        try:
-            probe = start_probe(prepared, argv, folder)
-            if probe and ((scene := probe.result()).frames or frames):
-                return scene
-        except ProbeError as error:
-            if error.is_scenes_fault and command.differs_only_in_frames:
-                raise UsageError(f"nothing was rendered, since {error}") from None
-            why = f"the scene could not be asked for its frames and files ({error})"
-            if frames:
-                warn(why)
-    if frames:
-        return None
-    raise UsageError(f"{why}; name the frames with --frames, as in --frames 1-240")
-
-
 def _checked_outputs(patterns: Sequence[str] | None, frames: int) -> tuple[str, ...] | None:
     if patterns is None:
         return None
@@ -140,19 +112,6 @@ def _check_movie(shot: Shot, path: str, scene: Scene | None) -> None:
     movie.check(path, shot.spec.env)
 
 
-def _warn_of_skipping(shot: Shot, frames: Sequence[int], warn: Warn) -> None:
-    if there := [frame for frame in frames if any(map(_is_picture, shot.files(frame)[:1]))]:
-        warn(
-            f"the scene does not overwrite pictures, and there are pictures of {name_frames(there)}; "
-            f"unless this shot made them, they will fail: {shot.launch.prepared.profile.advice.overwrite}, "
-            "or keep them with --skip-existing"
-        )
-
-
-def _is_picture(path: str) -> bool:
-    return os.path.isfile(path) and os.path.getsize(path) > 0
-
-
 def _card_request(prepared: PreparedTask, command: FrameCommand) -> CardRequest:
     fields = prepared.task.want.fields()
     if not (fields.get("label") or inherited_labels(prepared.env).get("label")) and command.scene_name:
@@ -167,16 +126,13 @@ def _run_options(prepared: PreparedTask) -> RunOptions:
     return options._replace(profile_folders=current_profile_folders())
 
 
-def _inputs(command: FrameCommand, folder: str, scene: Scene | None) -> list[str]:
-    return list(dict.fromkeys([*command.existing_scenes(folder), *scene.inputs])) if scene else []
-
-
-def _scene_facts(command: FrameCommand, folder: str, scene: Scene | None) -> SceneFacts:
-    files = tuple(command.existing_scenes(folder))
-    facts = SceneFacts(files, watched=files, warnings=tuple(scene.warnings) if scene else ())
-    if scene is None or scene.movie:
-        return facts
-    return facts._replace(outputs=tuple(scene.outputs) * command.differs_only_in_frames, has_own_range=True)
+def _warm_wish(given: bool | None, command: FrameCommand, answer: Answer) -> bool | None:
+    scene = answer.scene
+    if scene and scene.movie:
+        return False
+    has_own_ways = bool(scene and scene.stopped) or command.has_script_after_render
+    is_unknown = bool(answer.failure) and command.has_script
+    return False if given is None and (has_own_ways or is_unknown or not command.starts_a_render) else given
 
 
 def make_shot(task: Task, options: Options, warn: Warn) -> Plan:
@@ -195,21 +151,21 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Plan:
         for hint in hints(profile, first):
             warn(hint)
     given = parse_frames(options.frames) if options.frames else None
-    asked_at = time.time()
-    scene = _ask_scene(prepared, command, folder, given, warn)
-    text = options.frames or format_frames(scene.frames if scene else ())
+    answer, accept = ask(prepared, command, folder, given), tuple(dict.fromkeys(options.accept or ()))
+    scene, text = answer.scene, options.frames or format_frames(answer.frames)
     frames = parse_frames(text)
     chunk = options.chunk if command.takes_spans else 1
     if chunk < options.chunk and not options.warm:
         warn("this command renders one frame at a time; --chunk needs {start} and {end}, no {frame}")
-    for warning in scene.warnings if scene else ():
-        warn(warning)
-    if scene and scene.movie and command.differs_only_in_frames:
+    if scene and scene.movie and command.differs_only_in_frames and command.starts_a_render:
         _refuse_movie(profile, scene, len(list(chunks(frames, chunk, command.takes_steps))), options.resume)
+    facts = facts_of(answer, command, folder, options.live, accept)
+    for warning in facts.warnings:
+        warn(warning)
     choice = warm_plan.choose(
         profile,
         task.argv,
-        warm=False if scene and scene.movie else options.warm,
+        warm=_warm_wish(options.warm, command, answer),
         per_card=options.per_card,
         keep_data=options.keep_data,
         chunk=chunk if options.keep_data else options.chunk,
@@ -229,7 +185,7 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Plan:
         logs=os.path.abspath(options.logs or os.path.join("farmd-logs", f"{command.title}-{identity[:8]}")),
         cards=cards,
         run=_run_options(prepared),
-        scene=_scene_facts(command, folder, scene),
+        scene=facts,
         chunk=1 if choice.warm else chunk,
         retries=options.retries,
         outputs=_checked_outputs(options.outputs, len(frames)),
@@ -243,7 +199,7 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Plan:
         fps=options.fps or (scene.fps if scene else None),
         on_done=options.on_done,
         live=options.live,
-        accept=tuple(dict.fromkeys(options.accept or ())),
+        accept=accept,
     )
     shot = Shot(spec)
     if options.skip_existing and not shot.files(frames[0]):
@@ -252,20 +208,23 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Plan:
         )
     if spec.movie:
         _check_movie(shot, spec.movie, scene)
-    if scene and not (scene.overwrite or options.skip_existing):
-        _warn_of_skipping(shot, frames, warn)
-    return Plan(shot, _inputs(command, folder, scene), asked_at)
+    return Plan(shot, inputs_of(answer, command, folder), answer.asked_at)
 
 
 def ask_again(spec: Spec, frames: Sequence[int], warn: Warn) -> Plan:
     """Ask a stored shot's scene as it is now, about these frames. Refuses as `make_shot` does."""
     prepared = launch_for(spec._replace(scene=SceneFacts()), frames).prepared
-    command, asked_at = FrameCommand(prepared.profile, spec.argv), time.time()
-    scene = _ask_scene(prepared, command, spec.folder, list(frames), warn)
-    for warning in scene.warnings if scene else ():
+    command = FrameCommand(prepared.profile, spec.argv)
+    answer = ask(prepared, command, spec.folder, frames)
+    if (scene := answer.scene) and scene.movie and command.differs_only_in_frames and command.starts_a_render:
+        is_part = spec.warm or len(frames) < len(parse_frames(spec.frames))
+        _refuse_movie(
+            prepared.profile, scene, len(list(chunks(frames, spec.chunk, command.takes_steps))), is_part
+        )
+    facts = facts_of(answer, command, spec.folder, spec.live, spec.accept)
+    for warning in facts.warnings:
         warn(warning)
-    shot = Shot(spec._replace(scene=_scene_facts(command, spec.folder, scene)))
-    return Plan(shot, _inputs(command, spec.folder, scene), asked_at)
+    return Plan(Shot(spec._replace(scene=facts)), inputs_of(answer, command, spec.folder), answer.asked_at)
 
 
 def within_inherited_cards(shot: Shot, connection: Connection) -> Shot:
@@ -295,6 +254,8 @@ def describe(shot: Shot) -> Iterator[str]:
     if shot.files(frames[0]):
         for frame in dict.fromkeys((*frames[: _FILES_SHOWN - 1], frames[-1])):
             yield f"files of frame {frame}: {', '.join(shot.files(frame))}"
+    elif shot.named_places:
+        yield f"files: those that appear at {shot.named_places[0]}"
     elif shot.may_know_files:
         yield "files: whichever the renderer's log names"
     else:

@@ -3,33 +3,46 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from farmd.host.system import find_executable
 from farmd.profiles.arguments import CommandLine
 from farmd.profiles.model import FailureKind, Profile
 from farmd.profiles.output import OutputReader, as_path
+from farmd.profiles.scripts import in_variables
 from farmd.protocol import UsageError
 from farmd.render.rules.placeholders import OutputName
-from farmd.render.rules.ranges import parse_frames
+from farmd.render.rules.ranges import chunks, parse_frames
+from farmd.render.rules.spec import Cut, SceneFacts
+from farmd.render.scene.refusals import SceneFault
 from farmd.wrapper.task import PreparedTask
 
 _ANSWER = b"FARMD_SCENE "
 _LIMIT_S = 600
 _EXIT_S = 10
+_MOST_SPANS = 1000  # a variable holds only so many
 
 
 class ProbeError(Exception):
-    """`is_scenes_fault` means that the scene cannot be opened, so that no frame could be rendered either."""
+    """`is_scenes_fault`: no frame could be rendered either. `has_quit`: the renderer ended with status 0."""
 
-    def __init__(self, why: str, is_scenes_fault: bool = False) -> None:
+    def __init__(self, why: str, is_scenes_fault: bool = False, has_quit: bool = False) -> None:
         super().__init__(why)
-        self.is_scenes_fault = is_scenes_fault
+        self.is_scenes_fault, self.has_quit = is_scenes_fault, has_quit
+
+
+class Stop(StrEnum):
+    """Why the command's script was not run to its end."""
+
+    RENDERS = "renders"
+    ACTS = "acts"
 
 
 @dataclass(frozen=True)
@@ -41,61 +54,102 @@ class Scene:
     movie_file: str | None = None
     placeholders: bool = False
     overwrite: bool = True
+    size: tuple[int, int] | None = None
     warnings: Sequence[str] = ()
-    outputs: Sequence[OutputName] = ()
+    faults: Sequence[SceneFault] = ()
+    bakes: Sequence[str] = ()
+    outputs: tuple[OutputName, ...] = ()
+    cuts: tuple[Cut, ...] = ()
     inputs: Sequence[str] = ()
+    stopped: Stop | None = None
 
     def files(self, frame: int) -> list[str]:
         """The main picture comes first."""
-        return [output.of(frame) for output in self.outputs]
+        return [name.of(frame) for name in SceneFacts(outputs=self.outputs, cuts=self.cuts).outputs_at(frame)]
 
 
-def _frames(profile: Profile, argv: Sequence[str], bounds: list[int]) -> Sequence[int]:
-    """The scene's range, as the command's own frame flags change it."""
-    line, flags = CommandLine(profile, argv), profile.frames
+class _OwnFrames(NamedTuple):
+    """What the command's own frame flags say: the very frames, or changes to the scene's range."""
+
+    named: Sequence[int] | None = None
+    changes: Sequence[tuple[int, int, bool]] = ()  # to the start, end or step; a number; whether it is added
+
+    def within(self, bounds: list[int]) -> Sequence[int]:
+        for at, number, is_offset in self.changes:
+            bounds[at] = number + is_offset * bounds[at]
+        return range(bounds[0], bounds[1] + 1, max(bounds[2], 1)) if self.named is None else self.named
+
+
+def _own_frames(profile: Profile, argv: Sequence[str]) -> _OwnFrames:
+    """It names no frames if the flags cannot be understood, so that the user must give --frames."""
+    line, flags, changes = CommandLine(profile, argv), profile.frames, []
     for at, specs in enumerate((flags.first, flags.last, flags.step)):
         for use in line.find(specs):
             value = use.values[0]
             is_offset = value.startswith(("+", "-"))
-            if (
-                use.flag in flags.instead_of and not is_offset
-            ):  # it names the frames to render, as -f 1,5 does
-                return parse_frames(value)
-            if use.flag in flags.instead_of or not value.lstrip("+-").isdecimal():
-                raise UsageError(f"cannot tell which frames {use.flag} {value} means")
-            bounds[at] = int(value) + is_offset * bounds[at]
-    return range(bounds[0], bounds[1] + 1, max(bounds[2], 1))
+            if use.flag in flags.instead_of and not is_offset:  # as in -f 1,5
+                with contextlib.suppress(UsageError):
+                    return _OwnFrames(parse_frames(value))
+            if use.flag in flags.instead_of or not re.fullmatch(r"[+-]?\d+", value):
+                return _OwnFrames(())
+            changes.append((at, int(value), is_offset))
+    return _OwnFrames(None, changes)
 
 
-def _scene(answer: dict[str, Any], profile: Profile, argv: Sequence[str]) -> Scene:
-    outputs = [
-        OutputName(as_path(before), int(digits), as_path(after))
-        for before, digits, after in answer.pop("outputs", ())
-    ]
-    if answer.get("movie_file"):
-        answer["movie_file"] = as_path(answer["movie_file"])
-    answer["inputs"] = [as_path(path) for path in answer.get("inputs", ())]
-    first, last, step = map(int, answer.pop("frames"))
-    try:
-        frames = _frames(profile, argv, [first, last, step])
-    except UsageError:
-        frames = ()  # the user must give --frames
-    return Scene(frames, outputs=outputs, **answer)
+def _question(own: _OwnFrames, frames: Sequence[int] | None, arguments: Sequence[str]) -> str:
+    frames = sorted(frames or own.named or ())
+    spans = [(span.start, span.stop, span.step) for span in chunks(frames, len(frames), True)]
+    if len(spans) > _MOST_SPANS:
+        spans = [(frames[0], frames[-1] + 1, 1)]
+    return json.dumps({"spans": spans, "changes": own.changes, "arguments": list(arguments)})
+
+
+def _names(outputs: Iterable[Any]) -> tuple[OutputName, ...]:
+    return tuple(
+        OutputName(as_path(before), int(digits), as_path(after)) for before, digits, after in outputs
+    )
+
+
+def _scene(answer: dict[str, Any], own: _OwnFrames) -> Scene:
+    if "error" in answer:
+        raise ProbeError(answer["error"], is_scenes_fault=True)
+    readers: dict[str, Callable[[Any], Any]] = {
+        "frames": lambda bounds: own.within([int(number) for number in bounds]),
+        "movie_file": as_path,
+        "size": tuple,
+        "faults": lambda faults: [SceneFault(*fault) for fault in faults],
+        "outputs": _names,
+        "cuts": lambda cuts: tuple(Cut(int(frame), _names(outputs)) for frame, outputs in cuts),
+        "inputs": lambda paths: list(map(as_path, paths)),
+        "stopped": Stop,
+    }
+    given = {name: value for name, value in answer.items() if value is not None}
+    return Scene(**(given | {name: read(given[name]) for name, read in readers.items() if name in given}))
 
 
 class Probe:
     """It starts at once, so that the caller can do other work while the scene loads."""
 
     def __init__(
-        self, profile: Profile, argv: Sequence[str], env: Mapping[str, str], folder: str = os.curdir
+        self,
+        job: PreparedTask,
+        argv: Sequence[str],
+        folder: str,
+        frames: Sequence[int] | None,
+        typed: Sequence[str],
     ) -> None:
-        self._profile, self._argv = profile, argv
-        self._reader = OutputReader(profile, ())
+        self._profile = profile = job.profile
+        self._own_frames, self._reader = _own_frames(profile, argv), OutputReader(profile, ())
         self._answers: SimpleQueue[bytes | str] = SimpleQueue()  # the JSON, or why there is none
         self._process: subprocess.Popen[bytes] | None = None
-        line = CommandLine(profile, argv).starting_with(profile.probe.start_args)
-        command = line.edited(profile.frames, list(profile.probe.args))
-        env = {**env, "FARMD_SCRIPT": profile.probe.script, "CUDA_VISIBLE_DEVICES": ""}
+        line, as_typed = CommandLine(profile, argv), CommandLine(profile, typed)
+        env = {**job.env, **in_variables("FARMD_SCRIPT", profile.probe.script), "CUDA_VISIBLE_DEVICES": ""}
+        arguments, start_args = [], profile.probe.start_args
+        if profile.probe.guard_args and line.has_script():
+            arguments, start_args = as_typed.options + as_typed.handed_on, profile.probe.guard_args
+            env["FARMD_SCRIPT_GUARD"] = profile.probe.guard
+        env["FARMD_QUESTION"] = _question(self._own_frames, frames, arguments)
+        command = line.starting_with(start_args).edited(profile.frames, list(profile.probe.args))
         program = (
             os.path.join(os.path.abspath(folder), command[0]) if os.path.dirname(command[0]) else command[0]
         )
@@ -115,14 +169,17 @@ class Probe:
 
     def _listen(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout
+        last = b""
         with process:
             for line in process.stdout:
                 if line.startswith(_ANSWER):
                     self._answers.put(line.removeprefix(_ANSWER))
                 else:
                     self._reader.feed(1, line)
+                    last = line.strip() if re.match(rb"\w*(Error|Exception)\b", line) else last
         self._reader.finish()
-        self._answers.put(f"{self._profile.name} exited with status {process.returncode} and no answer")
+        said = f": {last.decode(errors='replace'):.300}" if last else ""
+        self._answers.put(f"{self._profile.name} exited with status {process.returncode} and no answer{said}")
 
     def _end(self, after_s: float) -> None:
         if self._process:
@@ -144,17 +201,24 @@ class Probe:
         # A renderer may go on after a mistake, such as a wrong scene's name, and answer for another scene.
         is_scenes_fault = self._reader.failure_kind is FailureKind.SCENE
         if isinstance(answer, str) or is_scenes_fault:
-            raise ProbeError(self._reader.failure or str(answer), is_scenes_fault)
+            has_quit = bool(self._process and self._process.returncode == 0)
+            raise ProbeError(self._reader.failure or str(answer), is_scenes_fault, has_quit)
         try:
-            return _scene(json.loads(answer), self._profile, self._argv)
+            return _scene(json.loads(answer), self._own_frames)
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise ProbeError(f"the probe's answer is not understood ({error})") from None
 
 
-def start_probe(job: PreparedTask, argv: Sequence[str], folder: str = os.curdir) -> Probe | None:
-    """None if the profile has no probe for this command."""
+def start_probe(
+    job: PreparedTask,
+    argv: Sequence[str],
+    folder: str = os.curdir,
+    frames: Sequence[int] | None = None,
+    typed: Sequence[str] | None = None,
+) -> Probe | None:
+    """None if the profile has no probe for this command. Its scripts see `typed` as their command."""
     profile, line = job.profile, CommandLine(job.profile, argv)
     applies = (
         profile.probe.args and line.is_renderer and line.allows(profile.probe.when, profile.probe.unless)
     )
-    return Probe(profile, argv, job.env, folder) if applies and not profile.isolated else None
+    return Probe(job, argv, folder, frames, typed or argv) if applies and not profile.isolated else None

@@ -1,3 +1,24 @@
 """What would spoil a shot's frames, and what `--accept` lets through."""
 
-KINDS = ("missing-files", "sequence-gaps", "blocked-drivers", "unbaked")
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from farmd.protocol import UsageError
+
+UNBAKED, UNASKED = "unbaked", "unasked"
+KINDS = ("missing-files", "sequence-gaps", "blocked-drivers", UNBAKED, UNASKED)
+
+
+class SceneFault(NamedTuple):
+    kind: str
+    text: str  # what is wrong, and the cure
+
+
+def accepted(faults: Iterable[SceneFault], accept: Collection[str]) -> list[str]:
+    """A warning for each. Raises UsageError, which names all that are not accepted."""
+    faults = list(faults)
+    if refused := [fault for fault in faults if fault.kind not in accept]:
+        options = " ".join(dict.fromkeys(f"--accept {fault.kind}" for fault in refused))
+        reasons = ". Also, ".join(fault.text for fault in refused)
+        raise UsageError(f"nothing was rendered, since {reasons}. To render it as it is, add {options}")
+    return [f"rendered with --accept {fault.kind}, though {fault.text}" for fault in faults]

@@ -13,7 +13,7 @@ MOST_PER_CARD = 16
 
 
 class Choice(NamedTuple):
-    argv: Sequence[str]  # the user's command, with what --keep-data adds
+    argv: Sequence[str]  # the user's command, with what --keep-data and a script add
     warm: WarmCommand | None
     per_card: int | None  # None: as many as help
 
@@ -78,5 +78,8 @@ def choose(
         argv = _keeping_data(profile, line)
         if not warm and chunk == 1:
             raise UsageError("--keep-data keeps nothing when each frame has a new renderer; add --warm")
+    if line.has_script():
+        strict = CommandLine(profile, argv).starting_with(profile.frames.strict_args)
+        argv = [*strict.program, *strict.options, *strict.handed_on]
     command = _warm_command(profile, argv, by_profile) if warm else None
     return Choice(argv, command, None if per_card == "auto" else per_card)

@@ -1,5 +1,5 @@
 """Runs a script that is too long for a command line."""
 
-import os
+from .script_parts import script_in
 
-exec(os.environ["FARMD_SCRIPT"], {})
+exec(script_in("FARMD_SCRIPT"), {})

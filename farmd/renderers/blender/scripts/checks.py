@@ -1,32 +1,81 @@
-"""What would spoil the scene's frames: missing files, and simulations that are not baked."""
+"""What would spoil the shot's frames. Each fault has its kind, which --accept takes, and its cure."""
 
-import glob
+import functools
 import os
-import re
 
 import bpy
 
-from .simulations import to_bake, unbakeable
+from .drivers import blocked_drivers
+from .inputs import files_of, is_sequence
+from .paths import full_path, path_holders
+from .sequences import numbered_files, strip_files
+from .usage import Usage, drivers_of, keyed_curves
 
 NAMED_AT_MOST = 5
+MOST_LOOKS = 20
+WORDING = {
+    "missing-files": "the render needs files that are missing: {}; put them back, or use "
+    "File > External Data > Find Missing Files, and save",
+    "sequence-gaps": "a sequence has no file for some of the shot's frames: {}; add the files, "
+    "or correct the sequence's Frames, Start Frame and Offset, and save",
+    "blocked-drivers": "Blender will not run these drivers while scripts are off: {}; "
+    "if you trust the file, add -y to Blender's command, before the scene",
+}
+is_there = functools.cache(os.path.exists)
 
 
-def is_missing(block):
-    path = bpy.path.abspath(block.filepath, library=block.library)
-    if "<UDIM>" in path or "<UVTILE>" in path:
-        return not glob.glob(re.sub("<UDIM>|<UVTILE>", "*", glob.escape(path)))
-    return not os.path.exists(path)
+def missing_links(parts):
+    for block in parts:
+        library = getattr(block, "library", None) if isinstance(block, bpy.types.ID) else None
+        if library and not (library.packed_file or getattr(block, "is_linked_packed", False)):
+            if not is_there(path := full_path(library, "filepath")):
+                yield path
+            elif getattr(block, "is_missing", False):
+                yield f"{block.name} in {path}"
 
 
-def missing_files():
-    images = [image for image in bpy.data.images if image.source not in ("GENERATED", "VIEWER")]
-    for block in (*images, *bpy.data.volumes, *bpy.data.cache_files):
-        is_used = block.users > block.use_fake_user and block.filepath
-        if is_used and not getattr(block, "packed_file", None) and is_missing(block):
-            yield block.filepath
-    for library in bpy.data.libraries:
-        if not library.packed_file and not os.path.exists(bpy.path.abspath(library.filepath)):
-            yield library.filepath
+def needed_files(usage):
+    """Each with the kind of fault that it would be to lack it."""
+    viewers = {}
+    for part in usage.parts:
+        if image := getattr(part, "image", None):
+            viewers.setdefault(image, []).append(part)
+    for owner, attribute in path_holders():
+        if owner not in usage.parts or isinstance(owner, (bpy.types.Sound, bpy.types.Library)):
+            continue
+        if hasattr(owner, "elements"):
+            kind = "sequence-gaps" if len(owner.elements) > 1 else "missing-files"
+            yield from ((kind, path) for path in strip_files(owner, usage.frames))
+        elif is_sequence(owner) and files_of(owner, attribute):
+            for part in viewers.get(owner, [owner]):
+                yield from (("sequence-gaps", path) for path in numbered_files(owner, part, usage.frames))
+        elif is_sequence(owner) or getattr(owner, "type", "") == "OCEAN":
+            yield "missing-files", full_path(owner, attribute)
+        elif attribute in ("filepath", "custom_filepath", "default_value"):
+            yield from (("missing-files", path) for path in files_of(owner, attribute))
+
+
+def spoilers(usage, made):
+    found = {(kind, path) for kind, path in needed_files(usage) if not (is_there(path) or path in made)}
+    found.update(("missing-files", name) for name in missing_links(usage.parts))
+    return found | {("blocked-drivers", name) for name in blocked_drivers(usage.parts)}
+
+
+def looks(frames):
+    """The frames, grouped by which objects their keyframes hide."""
+    curves = {
+        thing: curve
+        for thing in bpy.data.objects
+        for curve in keyed_curves(thing)
+        if curve.data_path == "hide_render" and not curve.mute
+        if not any(each.data_path == "hide_render" for each in drivers_of(thing))
+    }
+    groups = {}
+    for frame in frames if curves else ():
+        groups.setdefault(tuple(curve.evaluate(frame) >= 1 for curve in curves.values()), []).append(frame)
+        if len(groups) > MOST_LOOKS:
+            return []
+    return [(some, dict(zip(curves, hidden, strict=True))) for hidden, some in groups.items()]
 
 
 def listed(names):
@@ -34,12 +83,11 @@ def listed(names):
     return ", ".join(names[:NAMED_AT_MOST]) + more
 
 
-def warnings():
-    if missing := sorted(set(missing_files())):
-        yield f"the scene uses textures or other files that are missing: {listed(missing)}"
-    if unbaked := to_bake():
-        yield (
-            f"the scene has simulations that are not baked: {listed(unbaked)}; "
-            "bake them and save, or they will jump from frame to frame"
-        )
-    yield from unbakeable()
+def faults(frames, made):
+    """`made` are the files that the command's script would write before the render."""
+    found = spoilers(Usage(frames, {}), made)
+    if found and (groups := looks(frames)):
+        found = set().union(*(spoilers(Usage(*group), made) for group in groups))
+    for kind, wording in WORDING.items():
+        if names := sorted(name for each, name in found if each == kind):
+            yield kind, wording.format(listed(names))

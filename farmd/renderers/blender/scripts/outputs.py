@@ -1,12 +1,15 @@
 """The files that the scene writes for each frame."""
 
 import os
+import re
 
 import bpy
 
+from .compositor import compositor_trees, renders_strips
 from .loaded import render, scene
 
 ENDINGS = {
+    "AVIF": ".avif",
     "BMP": ".bmp",
     "CINEON": ".cin",
     "DPX": ".dpx",
@@ -88,24 +91,43 @@ def node_files(node):
     return [(path, own_format if has_own else node.format) for path, own_format, has_own in linked]
 
 
-def renders_strips():
-    editor = scene.sequence_editor if render.use_sequencer else None
-    strips = (editor.strips if bpy.app.version >= (5, 0) else editor.sequences) if editor else ()
-    return any(strip.type != "SOUND" for strip in strips)
+def with_node_name(path, node):
+    """Only a node's own path knows this variable. Blender puts _ for what no file's name may have."""
+    name = re.sub(r'[/\\:*?"<>|]', "_", node.name).replace("{", "{{").replace("}", "}}")
+    return re.sub(r"\{\{|\}\}|(\{node_name\})", lambda match: name if match[1] else match[0], path)
 
 
 def compositor_outputs():
     """Naming a file that is never written would make --skip-existing render over good pictures."""
-    if renders_strips():
-        return []
-    tree = scene.compositing_node_group if bpy.app.version >= (5, 0) else scene.use_nodes and scene.node_tree
-    nodes = [node for node in nodes_in(tree) if node.type == "OUTPUT_FILE" and render.use_compositing]
+    trees = () if renders_strips(scene) else compositor_trees(scene)
+    nodes = [node for tree in trees for node in nodes_in(tree) if node.type == "OUTPUT_FILE"]
     found, saved = [], (render.filepath, render.use_file_extension)
-    for path, image_format in (file for node in nodes for file in node_files(node)):
-        ending = ENDINGS.get(image_format.file_format, "") if saved[1] else ""
-        if ending == ".jp2" and image_format.jpeg2k_codec == "J2K":
-            ending = ".j2c"
-        render.filepath, render.use_file_extension = path, False
-        found += outputs(image_format, ending)
+    for node in nodes:
+        for path, image_format in node_files(node):
+            has_ending = getattr(node, "use_file_extension", saved[1])
+            ending = ENDINGS.get(image_format.file_format, "") if has_ending else ""
+            if ending == ".jp2" and image_format.jpeg2k_codec == "J2K":
+                ending = ".j2c"
+            render.filepath = with_node_name(path, node) if bpy.app.version >= (4, 5) else path
+            render.use_file_extension = False
+            found += outputs(image_format, ending)
     render.filepath, render.use_file_extension = saved
     return found
+
+
+def saves_picture():
+    return getattr(render, "save_output", True)
+
+
+def present_outputs():
+    """The main picture comes first."""
+    found = (outputs(render.image_settings) if saves_picture() else []) + compositor_outputs()
+    return list(dict.fromkeys(map(tuple, found)))
+
+
+def picture_size():
+    """None where the main picture is not simply the frame."""
+    is_packed = render.use_multiview and render.image_settings.views_format == "STEREO_3D"
+    if is_packed or (render.use_border and render.use_crop_to_border) or not saves_picture():
+        return None
+    return [side * render.resolution_percentage // 100 for side in (render.resolution_x, render.resolution_y)]

@@ -1,24 +1,52 @@
-"""Prints what the scene would render and write, as a line of JSON."""
+"""Prints what the scene would render, read and write, as a line of JSON."""
 
 import json
 import os
+import sys
 
-from .checks import warnings
+from .checks import faults
+from .cuts import cuts
 from .inputs import scene_inputs
 from .loaded import render, scene
-from .outputs import compositor_outputs, outputs
+from .outputs import picture_size, saves_picture
+from .question import shot_frames
+from .simulations import to_bake, unbakeable
 
-is_movie = render.is_movie_format
-answer = {
-    "frames": [scene.frame_start, scene.frame_end, scene.frame_step],
-    "fps": render.fps / render.fps_base,
-    "engine": render.engine,
-    "movie": render.image_settings.file_format if is_movie else None,
-    "movie_file": os.path.abspath(render.frame_path()) if is_movie else None,
-    "placeholders": render.use_placeholder,
-    "overwrite": render.use_overwrite,
-    "outputs": [] if is_movie else outputs(render.image_settings) + compositor_outputs(),
-    "inputs": scene_inputs(),
-    "warnings": list(warnings()),
-}
-print("\nFARMD_SCENE " + json.dumps(answer), flush=True)
+
+def names_of_files(frames):
+    if render.is_movie_format and saves_picture():
+        return {
+            "movie": render.image_settings.file_format,
+            "movie_file": os.path.abspath(render.frame_path()),
+        }
+    found = cuts(frames)
+    return {"outputs": found[0][1] if found else [], "cuts": found[1:]}
+
+
+def answer(rehearsal):
+    """`rehearsal` has seen what the command's scripts did, if it has any."""
+    frames, inputs = shot_frames(), scene_inputs()
+    facts = {
+        "frames": [scene.frame_start, scene.frame_end, scene.frame_step],
+        "fps": render.fps / render.fps_base,
+        "engine": render.engine,
+        "placeholders": render.use_placeholder,
+        "overwrite": render.use_overwrite,
+        "size": picture_size(),
+        "inputs": rehearsal.with_own_files(inputs) if rehearsal else inputs,
+        "stopped": rehearsal and rehearsal.stopped,
+        "faults": list(faults(frames, rehearsal.unwritten if rehearsal else ())),
+    }
+    if not (rehearsal and rehearsal.has_baked):
+        facts["bakes"] = to_bake()
+        facts["faults"] += [("unbaked", sentence) for sentence in unbakeable()]
+    try:
+        return facts | ({} if facts["stopped"] else names_of_files(frames))
+    except RuntimeError as error:  # an unknown variable in a path
+        return {"error": f"Blender cannot name the scene's files: {' '.join(str(error).split())}"}
+
+
+REHEARSAL = getattr(sys, "farmd_rehearsal", None)
+print("\nFARMD_SCENE " + json.dumps(answer(REHEARSAL)), flush=True)
+if REHEARSAL:
+    REHEARSAL.leave()

@@ -1,0 +1,99 @@
+"""What a shot learns by asking its scene, and what is refused for the answer."""
+
+import time
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from farmd.profiles.arguments import with_args
+from farmd.protocol import UsageError
+from farmd.render.rules.spec import SceneFacts
+from farmd.render.scene.command import FrameCommand
+from farmd.render.scene.probe import ProbeError, Scene, Stop, start_probe
+from farmd.render.scene.refusals import UNASKED, UNBAKED, SceneFault, accepted
+from farmd.wrapper.task import PreparedTask
+
+_STOPS = {
+    Stop.RENDERS: "the command's script renders by itself",
+    Stop.ACTS: "the command's script saves, exports or starts another program, which asking does not allow",
+}
+
+
+class Answer(NamedTuple):
+    scene: Scene | None
+    asked_at: float
+    why_no_frames: str
+    failure: SceneFault | None = None
+
+    @property
+    def frames(self) -> Sequence[int]:
+        """Raises UsageError if the scene has not told them."""
+        if self.scene and self.scene.frames and not self.scene.stopped:
+            return self.scene.frames
+        raise UsageError(f"{self.why_no_frames}; name the frames with --frames, as in --frames 1-240")
+
+
+def ask(prepared: PreparedTask, command: FrameCommand, folder: str, frames: Sequence[int] | None) -> Answer:
+    """Raises UsageError if no frame could be rendered."""
+    now, why = time.time(), f"the {prepared.profile.name} profile cannot ask this command for its frames"
+    if missing := command.missing_scene(folder):
+        return Answer(None, now, f"there is no file {missing}")
+    first = frames[0] if frames else 1
+    argv = typed = command.filled(range(first, first + 1))
+    if command.has_placeholders and prepared.profile.probe.args:
+        argv = with_args(prepared.profile, argv, ())  # or `-f {frame}` would read as the shot's range
+    try:
+        probe = start_probe(prepared, argv, folder, frames, typed)
+        scene = probe.result() if probe else None
+    except ProbeError as error:
+        if error.is_scenes_fault and command.differs_only_in_frames:
+            raise UsageError(f"nothing was rendered, since {error}") from None
+        why = f"the scene could not be asked for its frames and files ({error})"
+        # Each frame may have a scene of its own. And a script that is the whole job may end the renderer.
+        is_excused = error.is_scenes_fault or (error.has_quit and not command.starts_a_render)
+        return Answer(None, now, why, None if is_excused else SceneFault(UNASKED, why))
+    return Answer(scene, now, _STOPS[scene.stopped] if scene and scene.stopped else why)
+
+
+def _faults(answer: Answer, command: FrameCommand, is_live: bool) -> list[SceneFault]:
+    if (scene := answer.scene) is None:
+        return [answer.failure] if answer.failure else []
+    makes_pictures = command.starts_a_render or scene.stopped is Stop.RENDERS
+    faults = [fault for fault in scene.faults if makes_pictures or fault.kind == UNBAKED]
+    if scene.bakes and (is_live or not command.has_one_scene):
+        why = "with --live" if is_live else "with a scene for each frame"
+        text = (
+            f"these are not baked: {', '.join(scene.bakes)}; farmd cannot bake {why}, so bake them and save"
+        )
+        faults.append(SceneFault(UNBAKED, text))
+    return faults
+
+
+def inputs_of(answer: Answer, command: FrameCommand, folder: str) -> list[str]:
+    """Empty unless the answer holds for every frame."""
+    if not (answer.scene and command.has_one_scene):
+        return []
+    return list(dict.fromkeys([*command.existing_scenes(folder), *answer.scene.inputs]))
+
+
+def facts_of(
+    answer: Answer, command: FrameCommand, folder: str, is_live: bool, accept: Collection[str]
+) -> SceneFacts:
+    """Raises UsageError for a fault that is not accepted."""
+    scene, files = answer.scene, tuple(command.existing_scenes(folder))
+    warnings = accepted(_faults(answer, command, is_live), accept)
+    if scene is None:
+        return SceneFacts(files, watched=files, warnings=tuple(warnings))
+    if scene.stopped is Stop.ACTS and command.starts_a_render:
+        warnings.append(f"{answer.why_no_frames}, so what it does to the scene after that was not checked")
+    facts = SceneFacts(
+        files,
+        watched=files,
+        warnings=(*scene.warnings, *warnings),
+        bakes=tuple(scene.bakes) if command.has_one_scene and not is_live else (),
+    )
+    if scene.movie or scene.stopped or not command.starts_a_render:
+        return facts
+    facts = facts._replace(has_own_range=True, overwrites=scene.overwrite)
+    if not command.differs_only_in_frames or command.tells_script_the_frame:
+        return facts
+    return facts._replace(outputs=tuple(scene.outputs), cuts=tuple(scene.cuts), size=scene.size)

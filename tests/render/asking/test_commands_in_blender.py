@@ -1,0 +1,157 @@
+"""Whole commands: what is refused before anything is written, and commands with a script."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import OpenImageIO as oiio
+import pytest
+
+from farmd.cli.render import parse_plan
+from farmd.protocol import UsageError
+from farmd.render.scene.planning import ask_again
+from tests.support.blender import ON_CPU, each_blender  # noqa: F401
+
+SCENE = "import bpy, os, sys; s = bpy.context.scene; "
+only_once = pytest.mark.parametrize("each_blender", ["blender"], indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
+def saved(each_blender, tmp_path_factory):  # noqa: F811
+    folder = tmp_path_factory.mktemp("scenes")
+    command = [
+        each_blender,
+        "-b",
+        "--python-exit-code",
+        "1",
+        "-P",
+        Path(__file__).with_name("command_scenes.py"),
+    ]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+@pytest.fixture
+def blender(each_blender, saved, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.chdir(shutil.copytree(saved, tmp_path / "project"))
+    monkeypatch.setenv("PWD", os.getcwd())
+    monkeypatch.setenv("FARMD_HOME", str(tmp_path / "no settings"))
+    return [each_blender, "-b"]
+
+
+def plan(options, *command):
+    """Whatever comes of it, it writes nothing."""
+    before = {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
+    try:
+        return parse_plan([*options.split(), "--", *command])[0]
+    finally:
+        assert {path: path.stat().st_mtime_ns for path in Path().rglob("*")} == before
+
+
+def take_pictures():
+    pictures = {
+        path.name: oiio.ImageBuf(str(path)).get_pixels("float").tobytes() for path in Path("out").iterdir()
+    }
+    shutil.rmtree("out")
+    return pictures
+
+
+@only_once
+def test_each_fault_is_refused_until_it_is_accepted(blender, monkeypatch, tmp_path):
+    with pytest.raises(
+        UsageError, match=r"add --accept missing-files --accept blocked-drivers --accept unbaked$"
+    ):
+        plan("--live", *blender, "flawed.blend")
+    spec = plan("--accept missing-files", *blender, "-y", "flawed.blend").shot.spec
+    [warning] = spec.scene.warnings
+    assert "--accept missing-files" in warning
+    assert (spec.scene.bakes, spec.scene.overwrites, spec.scene.size) == (("Cloth on Cube",), False, (16, 16))
+
+    monkeypatch.chdir(tmp_path)
+    assert ask_again(spec, [2], print).shot.spec == spec
+    with pytest.raises(UsageError, match=r"project/map\.png"):
+        ask_again(spec._replace(accept=()), [2], print)
+
+
+def test_a_script_is_asked_with_its_changes_and_without_its_writing(blender):
+    Path("helper.py").write_text("NAME = open('name.txt').read()")
+    Path("name.txt").write_text("take2")
+    script = "sys.path.append('.'); import helper; os.makedirs('new/dir'); open('notes', 'w').write('x');"
+    Path("setup.py").write_text(f"{SCENE}{script} s.frame_end = 2; s.render.filepath = '//' + helper.NAME")
+    shot, inputs, _ = plan("", *blender, "turntable.blend", "-P", "setup.py")
+    assert (shot.frames, shot.files(2), shot.spec.warm) == ([1, 2], [os.path.abspath("take20002.png")], True)
+    assert sorted(map(os.path.relpath, inputs)) == ["helper.py", "name.txt", "setup.py", "turntable.blend"]
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        "bpy.ops.render.render(write_still=True)",
+        "bpy.ops.wm.save_mainfile()",
+        "i = bpy.data.images.new('i', 1, 1); i.filepath_raw = '//i.png'; i.save()",
+        "os.system('touch {frame}')",
+    ],
+)
+def test_a_script_that_renders_or_exports_is_stopped_and_stays_cold(blender, effect):
+    made = plan("--frames 1-2", *blender, "turntable.blend", "--python-expr", SCENE + effect, "--", "{frame}")
+    spec = made.shot.spec
+    assert (spec.warm, made.shot.files(1), spec.scene.has_own_range) == (False, [], False)
+    assert made.inputs == [os.path.abspath("turntable.blend")]
+
+
+@only_once
+def test_a_script_that_renders_by_itself_is_checked_too(blender):
+    command = [*blender, "flawed.blend", "--python-expr", SCENE + "bpy.ops.render.render()", "--", "{frame}"]
+    with pytest.raises(UsageError, match="--accept missing-files"):
+        plan("--frames 1-2", *command)
+
+
+def test_an_exception_is_refused_with_its_line(blender):
+    with pytest.raises(UsageError, match=r"KeyError: .*Camra.*line 1"):
+        plan("", *blender, "turntable.blend", "--python-expr", SCENE + "s.camera = s.objects['Camra']")
+
+
+@only_once
+def test_a_movie_is_refused_though_the_command_has_a_script(blender):
+    Path("final.mp4").write_text("last night's")
+    with pytest.raises(UsageError, match="writes a movie"):
+        plan("--frames 1-4", *blender, "movie.blend", "--python-expr", SCENE + "s.cycles.samples = 1")
+
+
+@only_once
+def test_a_scene_that_gives_no_answer_is_refused(blender):
+    command = [*blender, "turntable.blend", "--python-expr", SCENE + "os._exit(3)"]
+    with pytest.raises(UsageError, match=r"status 3.*--accept unasked"):
+        plan("--frames 1", *command)
+    assert plan("--frames 1 --accept unasked", *command).inputs == []
+
+
+def test_a_turntable_with_a_script_turns_as_in_blender_alone(farm, blender):
+    command = [*blender, "turntable.blend", "--python-expr", SCENE + "s.cycles.samples = 2; s.frame_end = 3"]
+    subprocess.run([*command, "-a", *ON_CPU], check=True, capture_output=True)
+    alone = take_pictures()
+    assert len(set(alone.values())) == 3
+    for options in "--per-card 1", "--cold --chunk 2":
+        result = farm.command("render", "--gpus=1", *options.split(), "--", *command, *ON_CPU, timeout=150)
+        assert result.returncode == 0, result.stderr
+        assert take_pictures() == alone, options
+
+
+@only_once
+@pytest.mark.parametrize("start", ["--warm", "--cold"])
+def test_an_exception_that_only_the_render_meets_fails_the_shot(farm, blender, start):
+    script = SCENE + "bpy.app.handlers.render_pre.append(lambda *_: s.objects['Camra'])"
+    command = [*blender, "turntable.blend", "--python-expr", script, *ON_CPU]
+    result = farm.command("render", "--frames=1", "--retries=0", start, "--", *command, timeout=150)
+    assert (result.returncode, "KeyError" in result.stderr) == (1, True), result.stderr
+    assert not list(Path().glob("out/*"))
+
+
+@only_once
+def test_an_export_is_done_with_no_picture(farm, blender):
+    script = SCENE + "open('frame' + sys.argv[-1], 'x').close()"
+    result = farm.command(
+        "render", "--frames=1", "--", *blender, "turntable.blend", "--python-expr", script, "--", "{frame}"
+    )
+    assert (result.returncode, Path("frame1").exists()) == (0, True), result.stderr
