@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from farmd import config
+from farmd.render.baking import with_bake
 from farmd.render.messages import WarmCommand
 from farmd.render.rules.spec import Spec
 from farmd.render.scene import warm_plan
@@ -28,6 +29,8 @@ def launch_for(spec: Spec, frames: Sequence[int]) -> Launch:
     env = spec.env
     if copy := spec.scene.frozen:
         argv, env = argv_on_copy(profile, spec, argv, copy), env_on_copy(profile, spec, copy)
+        if spec.scene.bakes:
+            argv, env = with_bake(profile, spec, argv, env)
     choice = warm_plan.choose(
         profile,
         argv,

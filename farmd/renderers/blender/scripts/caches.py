@@ -25,3 +25,40 @@ def is_unbaked(cache):
         return not cache.is_baked
     folder = bpy.path.abspath(cache.filepath, library=cache.id_data.library)
     return not glob.glob(os.path.join(glob.escape(folder), "*.bphys"))
+
+
+def is_hair(modifier):
+    return hasattr(modifier, "particle_system") and modifier.particle_system.settings.type == "HAIR"
+
+
+def stays_on_disk(modifier):
+    """Dynamic paint has no cache in memory, and hair that nobody has combed vanishes with one."""
+    return is_hair(modifier) or hasattr(modifier, "canvas_settings")
+
+
+def point_at(cache, folder):
+    """In another order Blender would read the old folder, rename its files, or crash on the rigid bodies."""
+    cache.filepath, cache.index = folder, 0
+    cache.use_external = True
+    cache.name = "baked"
+
+
+def move_to_memory(cache):
+    """Particles behave otherwise while their cache is an external one."""
+    cache.use_disk_cache = False
+    cache.use_external = False
+
+
+def leave_real_folder(cache, modifier):
+    """Blender writes and deletes an unbaked disk cache as it goes, and that folder is the artist's."""
+    if (cache.use_disk_cache or cache.use_external) and is_unbaked(cache):
+        point_at(cache, os.path.join(bpy.app.tempdir, os.urandom(8).hex()))
+        if not stays_on_disk(modifier):
+            move_to_memory(cache)
+
+
+def load_cache(cache, modifier, folder, span):
+    point_at(cache, folder)
+    cache.frame_start, cache.frame_end = span
+    if not stays_on_disk(modifier):
+        move_to_memory(cache)

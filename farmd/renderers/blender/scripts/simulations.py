@@ -9,6 +9,7 @@ import bpy
 
 from .caches import is_unbaked, point_caches_of
 from .loaded import scene
+from .zones import point_zone_at, zone_address, zone_of
 
 # `owner` is an object, or the scene of the rigid bodies. `store` is a point cache, or a zone's bake settings.
 Simulation = collections.namedtuple("Simulation", "name scene owner modifier part store")
@@ -32,8 +33,23 @@ def scenes_at_work():
     return found
 
 
+def curves_of_action(action):
+    if not getattr(action, "layers", None):
+        return getattr(action, "fcurves", ())
+    bags = (bag for layer in action.layers for strip in layer.strips for bag in strip.channelbags)
+    return [curve for bag in bags for curve in bag.fcurves]
+
+
+def is_keyed(owner, name):
+    if not (motion := owner.id_data.animation_data):
+        return False
+    actions = {motion.action, *(strip.action for track in motion.nla_tracks for strip in track.strips)}
+    curves = [*motion.drivers, *(curve for action in actions for curve in curves_of_action(action))]
+    return owner.path_from_id(name) in (curve.data_path for curve in curves)
+
+
 def may_render(thing):
-    return not thing.hide_render or bool(thing.animation_data)
+    return not thing.hide_render or is_keyed(thing, "hide_render")
 
 
 def objects_of_layer(layer):
@@ -45,7 +61,10 @@ def objects_of_layer(layer):
 
 def needed_by(home, uses):
     """All that its visible objects lead to, such as an instance, or a hidden cloth that deforms a dress."""
-    layers = [layer for layer in home.view_layers if layer.use] or home.view_layers
+    layers = [layer for layer in home.view_layers if layer.use] or list(home.view_layers)
+    below = home
+    while below := below.background_set:
+        layers += below.view_layers
     pending = [thing for layer in layers for thing in objects_of_layer(layer.layer_collection)]
     pending += [home.camera, home.world]
     needed = set()
@@ -63,9 +82,8 @@ def is_packed_zone(thing, modifier, zone):
         return False
     copy = thing.copy()
     with tempfile.TemporaryDirectory() as folder:
-        twin = next(each for each in copy.modifiers[modifier.name].bakes if each.bake_id == zone.bake_id)
-        twin.use_custom_path, twin.directory = True, folder
-        which = {"session_uid": copy.session_uid, "modifier_name": modifier.name, "bake_id": zone.bake_id}
+        point_zone_at(zone_of(copy.modifiers[modifier.name], zone.bake_id), folder)
+        which = zone_address(copy, modifier, zone)
         outcome = bpy.ops.object.geometry_node_bake_unpack_single(method="WRITE_ORIGINAL", **which)
     bpy.data.objects.remove(copy)
     return "FINISHED" in outcome
@@ -98,8 +116,8 @@ def working_modifiers():
         (thing, modifier)
         for thing in bpy.data.objects
         for modifier in thing.modifiers
-        if modifier.show_render or thing.animation_data
         if modifier.type == "FLUID" or point_caches_of(modifier) or getattr(modifier, "bakes", ())
+        if modifier.show_render or is_keyed(modifier, "show_render")
     ]
     uses = collections.defaultdict(list)
     for block, users in bpy.data.user_map().items() if able else ():
