@@ -14,6 +14,7 @@ import farmd
 from benchmarks import (
     crashes,
     footprint,
+    freezing,
     handoff,
     long_queue,
     long_shot,
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "queue": long_queue.measure,
     "footprint": footprint.measure,
     "long-shot": long_shot.measure,
+    "freezing": freezing.measure,
     "placement": placement.measure,
     "gpu": real_card.measure,
 }

@@ -93,6 +93,7 @@ class Frozen(NamedTuple):
     start_args: Words = ()
     script: str = ""  # the text of the file that the profile names
     files: Words = ()
+    relink: str = ""  # the folder in farmd/renderers whose `relink.py` can edit its scene files
 
 
 class Probe(NamedTuple):

@@ -29,11 +29,12 @@ from farmd.profiles.model import (
 )
 from farmd.profiles.scripts import MAX_TEXT_CHARS, as_one_line, script_text
 from farmd.protocol import UsageError
+from farmd.renderers import RELINKS
 from farmd.text import suggestion
 
 _GPU_PLACEHOLDERS = ("gpus", "first_gpu", "gpu_digits", "uuids")
 _FRAME_PLACEHOLDERS = ("start", "end", "step", "count")
-_CHOICES = {"mask": MASKS, "position": POSITIONS}
+_CHOICES = {"mask": MASKS, "position": POSITIONS, "relink": RELINKS}
 _NOT_KEYS = ("name", "launchers", "isolated", "hidden_program")
 _MAX_ITEMS = 500
 _MAX_PROBE_CHARS = 4 * MAX_TEXT_CHARS

@@ -11,10 +11,9 @@ from typing import NamedTuple
 from farmd.host.files import flush_files
 from farmd.profiles.model import FailureKind
 from farmd.profiles.output import LoggedFile, files_by_frame
-from farmd.render import messages, named_output
+from farmd.render import frozen, messages, named_output
 from farmd.render.context import Context
 from farmd.render.disks import Trouble, lack_of_room
-from farmd.render.frozen import bring_back
 from farmd.render.pictures.files import move_aside, stamps
 from farmd.render.rules.checks import FrameCheck, Stamp
 from farmd.render.rules.entries import Verdict
@@ -217,6 +216,18 @@ def _check_files(context: Context, one: Try, tried: Evidence, ended: messages.En
     return checks
 
 
+def _tend_copy(context: Context, copy: str) -> str | None:
+    """Brings back what scripts wrote. Returns a failure if the try may have read a damaged file."""
+    for problem in frozen.bring_back(copy):
+        context.mailbox.post(context.warn, problem)
+    try:
+        damaged = frozen.check(copy, is_first=False)
+    except frozen.DamagedCopyError as error:
+        context.mailbox.post(context.give_up, error.exit_status, str(error))
+        return str(error)
+    return f"the frozen {damaged[0]} was changed; if a script does that, use --live" if damaged else None
+
+
 def look_after(
     context: Context, one: Try, failure: str | None, last_done: Verdict
 ) -> tuple[Evidence, Trouble | None]:
@@ -225,10 +236,10 @@ def look_after(
     tried = _as_reported(context.shot, one, one.ended)
     tried = tried._replace(failure=failure or tried.failure)
     _note_changed_inputs(context, one)
-    for problem in bring_back(frozen) if (frozen := context.spec.scene.frozen) else ():
-        context.mailbox.post(context.warn, problem)
     if tried.ran_well and not one.ended.files:
         tried = tried._replace(failure=named_output.lack(context.shot, one.item.frames, one.before.files))
+    if (copy := context.spec.scene.frozen) and (damage := _tend_copy(context, copy)):
+        tried = tried._replace(failure=damage)
     checks = _check_files(context, one, tried, one.ended)
     trouble = None
     if not tried.interruption and (tried.failure or any(check.failure for check in checks.values())):

@@ -36,3 +36,5 @@ SCENES: dict[str, tuple[str, ...]] = {
 UNSET = ("REDSHIFT_GPUDEVICES", "REDSHIFT_SELECTED_CUDA_DEVICES", "KARMA_XPU_DISABLE_DEVICE_*")
 # Who reads a path with this start as one from the scene's folder. Any script may run that renderer.
 SCENE_RELATIVE = {"//": "Blender"}
+# The folders with a `relink.py`, which edits the paths in a frozen scene file.
+RELINKS = ("blender",)

@@ -182,14 +182,14 @@ def test_two_shots_on_one_card_take_long_turns(studio, tmp_path):
 
 
 @pytest.mark.slow
-def test_saving_the_scene_loads_it_again(studio):
-    studio.touch("a.blend")
-    shot = studio.begin("--warm --renderer blender --frames 1-3", "a.blend", "hold@1")
+def test_saving_a_watched_file_loads_the_scene_again(studio):
+    studio.touch("a.c4d")
+    shot = studio.begin("--warm --frames 1-3", "a.c4d", "hold@1")
     studio.started(1)
-    (studio.folder / "a.blend").write_text("changed")
+    (studio.folder / "a.c4d").write_text("changed")
     studio.touch("go")
     assert ending(shot)[0] == 0
-    first, second, third = studio.pids()
+    first, second, third, _ = studio.pids()  # frame 1 goes again at the end
     assert first != second == third
 
 

@@ -1,14 +1,17 @@
 """From a scene's inputs to its frozen copy, and the list of what must be watched instead."""
 
 import contextlib
+import errno
 import hashlib
 import os
 import re
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from farmd.host.links import remove_tree
 from farmd.host.writers import being_written
+from farmd.profiles.model import Profile
 from farmd.protocol import UsageError
 from farmd.render.frozen import claims, reading
 from farmd.render.frozen import mirror as mirrors
@@ -16,6 +19,7 @@ from farmd.render.frozen.mending import DamagedCopyError, check
 from farmd.render.frozen.mirror import Contents
 from farmd.render.frozen.paths import Routes
 from farmd.render.frozen.reading import Read, Say, SceneChangedError, Source
+from farmd.render.frozen.relinking import Relink
 from farmd.render.frozen.store import BOUND_VARIABLE, Store, bound_bytes, read_json, write_json
 from farmd.render.rules.spec import SceneFacts, Spec
 from farmd.render.scene.profile import profile_of
@@ -42,7 +46,7 @@ def freeze(spec: Spec, inputs: Sequence[str], asked_at: float, say: Say) -> Scen
         store.prepare()
         claims.clear(store)
         with store.draft() as draft:
-            intake = _Intake(store, draft, needed, asked, asked_at, say)
+            intake = _Intake(store, draft, _Scenes(needed, asked, asked_at, _relinks(profile, routes)), say)
             intake.take(set(routes.files.values()))
             if lacking := needed - set(intake.digests):
                 why = intake.left_out.get(min(lacking), "missing")
@@ -68,15 +72,29 @@ def _series(path: str) -> tuple[str, str]:
     return folder, re.sub(r"\d+", "#", name)
 
 
+def _relinks(profile: Profile, routes: Routes) -> dict[str, Relink]:
+    """A scene without libraries has no path that needs it."""
+    scenes = {
+        real: path for path, real in sorted(routes.files.items()) if path.lower().endswith(profile.scenes)
+    }
+    if not profile.frozen.relink or len(scenes) < 2:
+        return {}
+    return {real: Relink(profile.frozen.relink, os.path.dirname(path)) for real, path in scenes.items()}
+
+
+class _Scenes(NamedTuple):
+    needed: set[str]  # without these there is no copy
+    asked: set[str]  # the scene's answers came from these
+    asked_at: float
+    relinks: dict[str, Relink]
+
+
 class _Intake:
     """One scene's files on their way into the store."""
 
-    def __init__(
-        self, store: Store, draft: str, needed: set[str], asked: set[str], asked_at: float, say: Say
-    ) -> None:
-        """Without the `needed` files there is no copy. The scene's answers came from the `asked` ones."""
+    def __init__(self, store: Store, draft: str, scenes: _Scenes, say: Say) -> None:
         self._store, self._draft, self._say = store, draft, say
-        self._needed, self._asked, self._asked_at = needed, asked, asked_at
+        self._needed, self._asked, self._asked_at, self._relinks = scenes
         self._sources: dict[str, Source] = {}
         self._copies: dict[str, str] = {}  # the files in the draft, by their hashes
         self._promised_bytes = 0
@@ -96,7 +114,7 @@ class _Intake:
                     self.left_out[path] = _BEING_WRITTEN
             self._sources |= sources
             unread = self._admit(sources)
-            for path, read in reading.read_all(unread, self._draft, self._say).items():
+            for path, read in reading.read_all(unread, self._relinks, self._draft, self._say).items():
                 if isinstance(read, Read):
                     self.digests[path] = read.digest
                     self._copies[read.digest] = read.copy
@@ -116,6 +134,10 @@ class _Intake:
                 self.left_out |= dict.fromkeys(paths, _BEING_WRITTEN)
                 return
 
+    def _key(self, path: str) -> str:
+        """Equal keys mean equal stored files."""
+        return ascii((*self._sources[path], path, *self._relinks.get(path, ())))
+
     def _refuse_changes(self, paths: set[str]) -> None:
         for path in paths:
             if (source := reading.source_of(path)) and source.is_newer_than(self._asked_at):
@@ -130,7 +152,7 @@ class _Intake:
             stored, known = store.stored(), read_json(store.sources)
             groups: dict[tuple[str, str], dict[str, Source]] = {}
             for path, source in sources.items():
-                digest = known.get(source.key(path), "")
+                digest = known.get(self._key(path), "")
                 if digest in stored and stored[digest].is_intact():
                     self.digests[path] = digest
                 else:
@@ -161,14 +183,20 @@ class _Intake:
         key = content[:_KEY_DIGITS]
         mirror = os.path.join(store.copies, key, mirrors.FIRST)
         folders = mirrors.all_folders([*files, *routes.links], routes.folders)
-        contents = Contents(files, routes.links, folders, sorted(set(map(os.path.dirname, self._needed))))
+        beside = sorted(set(map(os.path.dirname, self._needed)))
+        contents = Contents(files, routes.links, folders, beside, self._relinks)
         with store.locked():
             stored = store.stored()
+            unpacked = (self._copies[files[p]] for p in self._relinks if files.get(p) in self._copies)
+            grown = sum(map(os.path.getsize, unpacked))
+            grown -= sum(self._sources[p].size for p in self._relinks if files.get(p) in self._copies)
+            if grown > 0 and grown > store.room_bytes(stored):
+                raise OSError(errno.ENOSPC, f"it has no room; see {BOUND_VARIABLE}")
             for digest in set(files.values()) & set(self._copies):
                 store.add(self._copies[digest], digest, stored)
             if self._copies:
                 known = {source: d for source, d in read_json(store.sources).items() if d in stored}
-                known |= {self._sources[path].key(path): digest for path, digest in files.items()}
+                known |= {self._key(path): digest for path, digest in files.items()}
                 with contextlib.suppress(OSError):
                     write_json(store.sources, known, flush=False)
             if not (mirrors.read_contents(mirror) and mirrors.read_notes(mirror)):

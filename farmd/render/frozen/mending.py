@@ -7,7 +7,8 @@ from farmd.host.links import remove_file
 from farmd.protocol import UnavailableError
 from farmd.render.frozen import mirror as mirrors
 from farmd.render.frozen.paths import in_copy
-from farmd.render.frozen.store import Stamp, Store, hash_of, stamp_of
+from farmd.render.frozen.relinking import Relink, copy_in
+from farmd.render.frozen.store import Stamp, Store, stamp_of
 from farmd.render.frozen.written import bring_back
 
 
@@ -15,19 +16,21 @@ class DamagedCopyError(UnavailableError):
     """What was submitted can no longer be had."""
 
 
-def check(frozen: str) -> list[str]:
-    """Mends a copy and its variants. Returns the real paths of the files that had to be put back.
+def check(frozen: str, is_first: bool = True) -> list[str]:
+    """Mends a copy and its variants. Returns the real paths of the files that were damaged or missing.
 
-    It costs a `stat` for each file, and one read of the store after each boot. Raises DamagedCopyError.
+    It costs a `stat` for each file. A shot's first check also links what is new in the real folders, and
+    reads the store if nobody has since the boot. Raises DamagedCopyError.
     """
     store = Store.holding(frozen)
     try:
-        with store.locked():
-            store.verify_after_boot()
+        if is_first:
+            with store.locked():
+                store.verify_after_boot()
         whole = mirrors.whole_mirrors(os.path.dirname(frozen))
         if frozen not in whole:
             raise DamagedCopyError(f"the frozen copy of the scene has been deleted from {store.folder}")
-        return sorted({path for mirror in whole for path in _check(store, mirror)})
+        return sorted({path for mirror in whole for path in _check(store, mirror, is_first)})
     except OSError as error:
         raise DamagedCopyError(
             f"the frozen copy in {store.folder} cannot be used ({error.strerror})"
@@ -40,32 +43,38 @@ def _changed(mirror: str) -> list[str]:
     return [path for path, stamp in files if stamp_of(in_copy(mirror, path)) != stamp]
 
 
-def _check(store: Store, mirror: str) -> list[str]:
+def _check(store: Store, mirror: str, is_first: bool) -> list[str]:
     if _changed(mirror):
         bring_back(mirror)  # before a script's version is replaced
+    elif not is_first:
+        return []
     with mirrors.mirror_lock(mirror):
         contents, notes = mirrors.read_contents(mirror), mirrors.read_notes(mirror)
         if not (contents and notes):
             raise DamagedCopyError(f"the list of the frozen files in {mirror} is damaged")
         changed = _changed(mirror)
+        damaged = [path for path in changed if not notes.is_replaced(mirror, path)]
         for path in changed:
             if path not in contents.files or path in notes.made:
+                if not is_first:
+                    raise DamagedCopyError(f"{in_copy(mirror, path)} was changed or deleted")
                 os.remove(f"{mirror}.json")  # so the variant is made again
                 return changed
-            notes.frozen[path] = _put_back(store, path, contents.files[path], in_copy(mirror, path))
+            notes.note_frozen(mirror, path, _put_back(store, contents, path, in_copy(mirror, path)))
             notes.twins.pop(path, None)
         if mirrors.link_rest(mirror, contents, notes) or changed:
             mirrors.write_notes(mirror, notes)
-    return changed
+    return damaged
 
 
-def _put_back(store: Store, path: str, digest: str, place: str) -> Stamp:
+def _put_back(store: Store, contents: mirrors.Contents, path: str, place: str) -> Stamp:
     """From the store, or else from the original if that is still the same."""
+    digest, relink = contents.files[path], contents.relinks.get(path)
     with store.draft() as draft:
         fresh, is_read = os.path.join(draft, "file"), False
         if not ((file := store.stored().get(digest)) and file.is_intact()):
             with contextlib.suppress(FileNotFoundError):
-                is_read = hash_of(path, fresh) == digest
+                is_read = copy_in(path, fresh, Relink(*relink) if relink else None) == digest
         with store.locked():
             stored = store.stored()
             if is_read:

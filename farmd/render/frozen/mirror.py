@@ -10,7 +10,7 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from farmd.host.links import is_link, make_link, remove_tree
@@ -27,15 +27,26 @@ class Contents(NamedTuple):
     links: dict[str, str]  # the symbolic links on the way to them
     folders: list[str]  # every mirrored folder, parents first
     beside: list[str]  # the folders of the scene files
+    relinks: Mapping[str, Sequence[str]]  # a `Relink` for each file that needs one
 
 
 class Notes(NamedTuple):
     """Each is by the real path."""
 
     frozen: dict[str, Stamp]
+    inodes: dict[str, int]  # of the frozen files, to tell one that was replaced from one that was written to
     linked: dict[str, list[str]]  # the names in each folder that were given a link to the real thing
     twins: dict[str, list[Stamp | None]]  # a file's stamps in the mirror and outside, when they were equal
     made: list[str]  # the files and folders that only this variant has
+
+    def note_frozen(self, mirror: str, path: str, stamp: Stamp) -> None:
+        self.frozen[path], self.inodes[path] = stamp, os.stat(in_copy(mirror, path)).st_ino
+
+    def is_replaced(self, mirror: str, path: str) -> bool:
+        """Whether another file has taken a frozen one's place, which leaves the stored file unharmed."""
+        with contextlib.suppress(OSError):
+            return os.stat(in_copy(mirror, path)).st_ino != self.inodes.get(path)
+        return False
 
 
 def contents_path(mirror: str) -> str:
@@ -90,10 +101,10 @@ def build(mirror: str, contents: Contents, stored: dict[str, Stored]) -> Notes:
         os.makedirs(in_copy(mirror, folder), exist_ok=True)
     for link, target in contents.links.items():
         os.symlink(in_copy(mirror, target), in_copy(mirror, link))
-    notes, size = Notes({}, {}, {}, []), 0
+    notes, size = Notes({}, {}, {}, {}, []), 0
     for path, digest in contents.files.items():
         size += place_file(stored[digest], in_copy(mirror, path))
-        notes.frozen[path] = stored[digest].stamp
+        notes.note_frozen(mirror, path, stored[digest].stamp)
     if size:
         write_json(f"{mirror}.size", {"bytes": size})
     return notes

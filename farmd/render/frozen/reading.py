@@ -12,7 +12,7 @@ from typing import NamedTuple
 from farmd.host.writers import being_written
 from farmd.protocol import TryAgainError
 from farmd.render.frozen.paths import parents
-from farmd.render.frozen.store import hash_of
+from farmd.render.frozen.relinking import Relink, copy_in
 
 QUIET_S = 2.0  # a file that has not changed for this long, and that nobody has open, is taken to be whole
 PATIENCE_S = 60.0  # then a file that is still being written is watched instead
@@ -36,9 +36,6 @@ class Source(NamedTuple):
     modified_ns: int
     changed_ns: int
     inode: int
-
-    def key(self, path: str) -> str:
-        return " ".join(map(str, (*self, path)))
 
     def is_newer_than(self, at: float) -> bool:
         """A time in the future says only that a file server's clock is wrong."""
@@ -91,7 +88,9 @@ class Read(NamedTuple):
     copy: str
 
 
-def read_all(sources: dict[str, Source], folder: str, say: Say) -> dict[str, Read | OSError]:
+def read_all(
+    sources: dict[str, Source], relinks: dict[str, Relink], folder: str, say: Say
+) -> dict[str, Read | OSError]:
     """Copies the files into the folder, on several threads."""
     results: dict[str, Read | OSError] = {}
     waiting, is_over = sorted(sources, key=lambda path: sources[path].size), threading.Event()
@@ -101,7 +100,7 @@ def read_all(sources: dict[str, Source], folder: str, say: Say) -> dict[str, Rea
             while not is_over.is_set():
                 path, copy = waiting.pop(), os.path.join(folder, os.urandom(8).hex())
                 try:
-                    results[path] = Read(hash_of(path, copy, is_over.is_set), copy)
+                    results[path] = Read(copy_in(path, copy, relinks.get(path), is_over.is_set), copy)
                 except OSError as error:
                     results[path] = error
                     with contextlib.suppress(OSError):

@@ -64,7 +64,7 @@ def _publish(folder: str, contents: Contents, notes: Notes) -> None:
         if entry.is_dir():
             notes.made.append(path)
         elif (stamp := stamp_of(entry.path)) and stamp != notes.twins.get(path, [None])[0]:
-            notes.frozen[path] = stamp
+            notes.note_frozen(folder, path, stamp)
             if stamp != before.get(path):
                 flush_files([entry.path])
                 notes.made.append(path)

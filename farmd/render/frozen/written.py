@@ -36,38 +36,34 @@ def _bring_back(mirror: str) -> list[str]:
         if not (contents and notes):
             return []
         before, idle = dict(notes.twins), []
-        frozen = {os.path.normcase(path): stamp for path, stamp in notes.frozen.items()}
-        for path, entry in mirrors.walk(mirror, contents):
+        spelt = {os.path.normcase(path): path for path in notes.frozen}
+        for found, entry in mirrors.walk(mirror, contents):
+            path, stamp = spelt.get(os.path.normcase(found), found), stamp_of(entry.path)
+            if stamp in (None, notes.frozen.get(path)) or _BYTECODE in path.split(os.sep):
+                continue
             try:
-                if _BYTECODE in path.split(os.sep):
-                    continue
-                stamp = stamp_of(entry.path)
                 if entry.is_dir():
                     if path not in notes.made:
                         os.makedirs(path, exist_ok=True)
-                elif stamp is None or stamp == frozen.get(os.path.normcase(path)):
-                    continue
                 elif stamp == notes.twins.get(path, [None])[0]:
-                    idle += [path] * (os.path.normcase(path) not in frozen)
-                elif os.path.normcase(path) not in frozen or os.stat(entry.path).st_nlink == 1:
-                    problems += _carry(entry.path, path, stamp, notes, os.path.normcase(path) in frozen)
+                    idle += [path] * (path not in notes.frozen)
+                elif stamp and (path not in notes.frozen or notes.is_replaced(mirror, path)):
+                    problems += _carry(entry.path, path, stamp, notes)
             except OSError as error:
-                problems.append(
-                    f"a script wrote {entry.path}, which cannot be put in {path} ({error.strerror})"
-                )
+                problems.append(f"a script wrote {entry.path}, and {path} cannot take it ({error.strerror})")
         _link_idle(mirror, idle, notes)
         if notes.twins != before:
             mirrors.write_notes(mirror, notes)
     return problems
 
 
-def _carry(place: str, path: str, stamp: Stamp, notes: Notes, is_input: bool) -> list[str]:
+def _carry(place: str, path: str, stamp: Stamp, notes: Notes) -> list[str]:
     """The script never saw a file that somebody else has saved meanwhile, so that one is not replaced."""
     folder, name = os.path.split(path)
     real, ours = stamp_of(path), notes.twins.get(path, [None, None])[1]
     replaces_link = path not in notes.twins and name in notes.linked.get(folder, ())
     may_replace = real in (None, ours) or (replaces_link and real is not None and real[1] <= stamp[1])
-    target = path
+    target, is_input = path, path in notes.frozen
     if is_input or not may_replace:
         stem, ending = os.path.splitext(path)
         target = f"{stem}.from-render-{os.stat(place).st_ino % 0x10000:04x}{ending}"

@@ -79,6 +79,8 @@ def test_a_variant_is_made_once_and_writes_nothing_real(project):
     assert [place(baked, path).read_bytes() for path in (project.scene, old)] == [b"baked", b"new"]
     assert place(facts, project.scene).read_bytes() == b"scene"
     place(baked, old).unlink()
+    with pytest.raises(frozen.DamagedCopyError):
+        frozen.check(facts.frozen, is_first=False)
     frozen.check(facts.frozen)
     assert frozen.variant_of(facts.frozen, "key") is None
     frozen.make_variant(facts.frozen, "key", fill)

@@ -33,7 +33,7 @@ def depth(library):
 
 
 def reload_libraries():
-    """Parents go first, since a reload may bring in other libraries by their real paths."""
+    """For the few that relink.py could not serve. Parents go first, since a reload may bring in others."""
     reloads = {}
     while True:
         libraries = [holder for holder in path_holders() if isinstance(holder[0], bpy.types.Library)]

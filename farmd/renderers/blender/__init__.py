@@ -1,0 +1,1 @@
+"""Blender's profile, its scripts, and what farmd knows of its files."""
