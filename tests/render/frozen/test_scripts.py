@@ -113,7 +113,7 @@ def test_a_command_names_the_copies_of_its_scene_and_script(project):
     facts = project.freeze("a", script)
     command = launch_for(spec_of(project.scene, "a", *words)._replace(scene=facts), [7]).command
     argv = command.for_chunk(range(7, 8))
-    assert argv[3:9] == [
+    assert argv[argv.index("-b") :][:6] == [
         "-b",
         str(place(facts, project.scene)),
         "-P",
