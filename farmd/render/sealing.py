@@ -15,13 +15,18 @@ def sealed(plan: Plan, plan_again: Callable[[], Plan], say: Callable[[str], None
     """A scene that is saved between the asking and the freezing is asked again. Raises FarmdError."""
     for _ in range(_MOST_PLANS):
         shot, found = plan.shot, stamps(plan.inputs).values()
+        fetched = set(plan.fetched)
         try:
-            scene = freeze(shot.spec, plan.inputs, plan.asked_at, say)
+            scene = freeze(
+                shot.spec, [path for path in plan.inputs if path not in fetched], plan.asked_at, say
+            )
         except SceneChangedError as error:
             say(f"{error}, so the scene is asked again")
             plan = plan_again()
             continue
         saved_at = max((stamp.mtime_ns / 1e9 for stamp in found if stamp), default=None)
-        spec = shot.spec._replace(scene=scene._replace(saved_at=saved_at))
+        spec = shot.spec._replace(
+            scene=scene._replace(saved_at=saved_at, watched=(*scene.watched, *plan.fetched))
+        )
         return Shot(spec, shot.is_submitted, shot.outer_cards)
     raise TryAgainError("the scene's files keep changing; try again once they have been saved")

@@ -68,13 +68,6 @@ def _faults(answer: Answer, command: FrameCommand, is_live: bool) -> list[SceneF
     return faults
 
 
-def inputs_of(answer: Answer, command: FrameCommand, folder: str) -> list[str]:
-    """Empty unless the answer holds for every frame."""
-    if not (answer.scene and command.has_one_scene):
-        return []
-    return list(dict.fromkeys([*command.existing_scenes(folder), *answer.scene.inputs]))
-
-
 def facts_of(
     answer: Answer, command: FrameCommand, folder: str, is_live: bool, accept: Collection[str]
 ) -> SceneFacts:

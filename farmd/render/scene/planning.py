@@ -24,7 +24,7 @@ from farmd.render.rules.ranges import (
 )
 from farmd.render.rules.spec import CardRequest, RunOptions, SceneFacts, Spec
 from farmd.render.scene import warm_plan
-from farmd.render.scene.asking import Answer, ask, facts_of, inputs_of
+from farmd.render.scene.asking import Answer, ask, facts_of
 from farmd.render.scene.command import FrameCommand
 from farmd.render.scene.launch import launch_for
 from farmd.render.scene.probe import Scene
@@ -64,6 +64,7 @@ class Plan(NamedTuple):
     shot: Shot
     inputs: Sequence[str]  # every file that the scene or its command reads; none if the scene was not asked
     asked_at: float  # a file that changed after this may not be what the scene answered for
+    fetched: Sequence[str] = ()  # the inputs that a script opens by itself, so that no copy can stand in
 
 
 def _current_folder() -> str:
@@ -133,6 +134,14 @@ def _warm_wish(given: bool | None, command: FrameCommand, answer: Answer) -> boo
     has_own_ways = bool(scene and scene.stopped) or command.has_script_after_render
     is_unknown = bool(answer.failure) and command.has_script
     return False if given is None and (has_own_ways or is_unknown or not command.starts_a_render) else given
+
+
+def _plan(shot: Shot, answer: Answer, command: FrameCommand) -> Plan:
+    if not (answer.scene and command.has_one_scene):  # the answer must hold for every frame
+        return Plan(shot, [], answer.asked_at)
+    inputs = list(dict.fromkeys([*shot.spec.scene.files, *answer.scene.inputs]))
+    fetched = [path for path in answer.scene.fetched if path not in shot.spec.scene.files]
+    return Plan(shot, inputs, answer.asked_at, fetched)
 
 
 def make_shot(task: Task, options: Options, warn: Warn) -> Plan:
@@ -208,7 +217,7 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Plan:
         )
     if spec.movie:
         _check_movie(shot, spec.movie, scene)
-    return Plan(shot, inputs_of(answer, command, folder), answer.asked_at)
+    return _plan(shot, answer, command)
 
 
 def ask_again(spec: Spec, frames: Sequence[int], warn: Warn) -> Plan:
@@ -224,7 +233,7 @@ def ask_again(spec: Spec, frames: Sequence[int], warn: Warn) -> Plan:
     facts = facts_of(answer, command, spec.folder, spec.live, spec.accept)
     for warning in facts.warnings:
         warn(warning)
-    return Plan(Shot(spec._replace(scene=facts)), inputs_of(answer, command, spec.folder), answer.asked_at)
+    return _plan(Shot(spec._replace(scene=facts)), answer, command)
 
 
 def within_inherited_cards(shot: Shot, connection: Connection) -> Shot:

@@ -61,6 +61,7 @@ class Scene:
     outputs: tuple[OutputName, ...] = ()
     cuts: tuple[Cut, ...] = ()
     inputs: Sequence[str] = ()
+    fetched: Sequence[str] = ()  # the inputs that the command's script opens by itself
     stopped: Stop | None = None
 
     def files(self, frame: int) -> list[str]:
@@ -121,6 +122,7 @@ def _scene(answer: dict[str, Any], own: _OwnFrames) -> Scene:
         "outputs": _names,
         "cuts": lambda cuts: tuple(Cut(int(frame), _names(outputs)) for frame, outputs in cuts),
         "inputs": lambda paths: list(map(as_path, paths)),
+        "fetched": lambda paths: list(map(as_path, paths)),
         "stopped": Stop,
     }
     given = {name: value for name, value in answer.items() if value is not None}

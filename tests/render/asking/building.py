@@ -31,8 +31,9 @@ def save(name="shot.blend"):
     bpy.ops.wm.save_as_mainfile(filepath=os.path.abspath(name), relative_remap=False)
 
 
-def load(name="shot.blend", **options):
-    bpy.ops.wm.open_mainfile(filepath=os.path.abspath(name), **options)
+def load(**options):
+    with contextlib.suppress(RuntimeError):  # it reports a missing library, and loads the rest
+        bpy.ops.wm.open_mainfile(filepath=os.path.abspath("shot.blend"), **options)
 
 
 def ask(frames=()):

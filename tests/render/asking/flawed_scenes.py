@@ -144,6 +144,22 @@ def used_linked_data(scene):
 
 
 @case
+def used_library(scene):
+    b.cube_apart(scene)
+    b.save("cube.blend")
+    scene = b.begin(".")
+    bpy.data.objects.remove(scene.objects["Cube"])
+    b.instance(scene, b.link_collection("cube.blend", "asset"))
+    os.rename("cube.blend", "away")
+
+
+@case
+def unused_library(scene):
+    used_library(scene)
+    bpy.data.objects["instance"].hide_render = True
+
+
+@case
 def used_background_set(scene):
     b.textured()
     scene.background_set = bpy.data.scenes.new("set")
@@ -221,6 +237,13 @@ def used_gap_by_an_offset(scene):
     sequence(2, frame_offset=1)
 
 
+@case
+def used_gap_in_a_strip(scene):
+    b.paint("map01.png")
+    strip = b.strips(scene).new_image("plate", "//map03.png", 1, 3)
+    strip.elements.append("map01.png")
+
+
 def drive(thing, expression):
     thing.driver_add("rotation_euler", 2).driver.expression = expression
 
@@ -271,6 +294,8 @@ for name, build in CASES.items():
     faults, flawed = b.ask()["faults"], picture()
     for file in "map.png", "map03.png", "map04.png":
         b.paint(file)
+    if os.path.exists("away"):
+        os.rename("away", "cube.blend")
     b.load(use_scripts=True)
     results[name] = {"faults": faults, "mended": b.ask()["faults"], "differs": picture() != flawed}
 with open(os.path.join(root, "results.json"), "w") as file:

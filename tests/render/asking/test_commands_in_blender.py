@@ -11,6 +11,7 @@ import pytest
 from farmd.cli.render import parse_plan
 from farmd.protocol import UsageError
 from farmd.render.scene.planning import ask_again
+from farmd.render.sealing import sealed
 from tests.support.blender import ON_CPU, each_blender  # noqa: F401
 
 SCENE = "import bpy, os, sys; s = bpy.context.scene; "
@@ -79,9 +80,22 @@ def test_a_script_is_asked_with_its_changes_and_without_its_writing(blender):
     Path("name.txt").write_text("take2")
     script = "sys.path.append('.'); import helper; os.makedirs('new/dir'); open('notes', 'w').write('x');"
     Path("setup.py").write_text(f"{SCENE}{script} s.frame_end = 2; s.render.filepath = '//' + helper.NAME")
-    shot, inputs, _ = plan("", *blender, "turntable.blend", "-P", "setup.py")
+    shot, inputs, _, fetched = plan("", *blender, "turntable.blend", "-P", "setup.py")
     assert (shot.frames, shot.files(2), shot.spec.warm) == ([1, 2], [os.path.abspath("take20002.png")], True)
     assert sorted(map(os.path.relpath, inputs)) == ["helper.py", "name.txt", "setup.py", "turntable.blend"]
+    assert sorted(map(os.path.relpath, fetched)) == ["helper.py", "name.txt"]
+
+
+@only_once
+def test_a_texture_that_a_script_loads_is_watched_since_its_copy_would_not_be_read(
+    blender, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    Path("extra.png").touch()
+    script = SCENE + "bpy.data.images.load(os.path.abspath('extra.png'))"
+    made = plan("", *blender, "turntable.blend", "--python-expr", script)
+    scene = sealed(made, lambda: made, print).spec.scene
+    assert (bool(scene.frozen), scene.watched) == (True, (os.path.abspath("extra.png"),))
 
 
 @pytest.mark.parametrize(

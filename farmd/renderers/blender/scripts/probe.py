@@ -26,6 +26,7 @@ def names_of_files(frames):
 def answer(rehearsal):
     """`rehearsal` has seen what the command's scripts did, if it has any."""
     frames, inputs = shot_frames(), scene_inputs()
+    inputs, fetched = rehearsal.files(inputs) if rehearsal else (inputs, [])
     facts = {
         "frames": [scene.frame_start, scene.frame_end, scene.frame_step],
         "fps": render.fps / render.fps_base,
@@ -33,7 +34,8 @@ def answer(rehearsal):
         "placeholders": render.use_placeholder,
         "overwrite": render.use_overwrite,
         "size": picture_size(),
-        "inputs": rehearsal.with_own_files(inputs) if rehearsal else inputs,
+        "inputs": inputs,
+        "fetched": fetched,
         "stopped": rehearsal and rehearsal.stopped,
         "faults": list(faults(frames, rehearsal.unwritten if rehearsal else ())),
     }

@@ -7,6 +7,7 @@ This guards against accidents. It is no sandbox for a hostile script.
 
 import builtins
 import io
+import itertools
 import json
 import os
 import re
@@ -18,6 +19,7 @@ import threading
 import bpy
 
 from .blame import is_scripts_frame, scripts_error
+from .inputs import scene_inputs
 from .script_parts import script_in
 
 RENDERS = re.compile(r"render\.(render|opengl)$|object\.bake(_image)?$")
@@ -36,7 +38,7 @@ EFFECTS = re.compile(
 class Rehearsal:
     def __init__(self):
         self.stopped, self.has_baked = None, False
-        self.unwritten, self._read = set(), set()
+        self.unwritten, self._read, self._as_loaded = set(), set(), set()
         self._is_over = False
         self._scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="farmd-ask-")
 
@@ -129,22 +131,40 @@ class Rehearsal:
         call.poll = real.poll
         return call
 
-    def with_own_files(self, inputs):
-        """The scene's inputs, the scripts, and what they import or read outside Blender and the system."""
-        scripts = [
-            path for flag, path in zip(sys.argv, sys.argv[1:], strict=False) if flag in ("-P", "--python")
-        ]
+    def importer(self, real):
+        def call(*more, **options):
+            if isinstance(path := options.get("filepath"), str):
+                self._read.add(os.path.abspath(bpy.path.abspath(path)))
+            return real(*more, **options)
+
+        call.poll = real.poll
+        return call
+
+    def on_load(self):
+        if not self.is_scripts_doing():
+            self._as_loaded = set(scene_inputs())
+
+    def _may_write_later(self):
+        handlers = bpy.app.handlers
+        late = (*handlers.render_post, *handlers.render_write, *handlers.render_complete)
+        return self.stopped or any(getattr(each, "__module__", None) == "__main__" for each in late)
+
+    def _scripts_reads(self):
+        """Outside Blender and the system. A file that it may go on to write, such as a tally, is no input."""
         modules = (getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - MODULES)
         homes = [sys.prefix, *(bpy.utils.resource_path(kind) for kind in ("LOCAL", "SYSTEM", "USER"))]
         homes = tuple(os.path.join(home, "") for home in (*homes, "/dev", "/etc", "/proc", "/sys") if home)
-        read = (path for path in (*self._read, *filter(None, modules)) if not path.startswith(homes))
-        read = (path for path in read if not re.search(r"\.pyc$|(site|dist)-packages", path))
-        paths = dict.fromkeys([*inputs, *map(os.path.abspath, (*scripts, *sorted(read)))])
-        return [
-            path
-            for path in paths
-            if os.path.isfile(path) and self._is_kept(path) and path not in self.unwritten
-        ]
+        read = {*filter(None, modules), *(() if self._may_write_later() else self._read)}
+        read = (os.path.abspath(path) for path in read if not re.search(r"\.pyc$|(site|dist)-packages", path))
+        return sorted(path for path in read if not path.startswith(homes))
+
+    def files(self, inputs):
+        """All the inputs, and those among them that a script fetches by itself from their real place."""
+        pairs = itertools.pairwise(sys.argv)
+        scripts = [os.path.abspath(path) for flag, path in pairs if flag in ("-P", "--python")]
+        paths = (path for path in (*inputs, *scripts, *self._scripts_reads()) if path not in self.unwritten)
+        paths = [path for path in dict.fromkeys(paths) if os.path.isfile(path) and self._is_kept(path)]
+        return paths, [path for path in paths if path not in self._as_loaded and path not in scripts]
 
 
 def guard_operators(rehearsal):
@@ -157,6 +177,8 @@ def guard_operators(rehearsal):
 
         def operator(name):
             real, name = real_operator(name), f"{group_name}.{name}"
+            if "import" in name:
+                return rehearsal.importer(real)
             is_guarded = RENDERS.match(name) or BAKES.match(name) or WRITES.search(name)
             return rehearsal.operator(name, real) if is_guarded else real
 
@@ -185,4 +207,5 @@ os.mkdir = guard.folder_maker(os.mkdir)
 guard_operators(guard)
 guard_methods(guard, bpy.types.Image, "save", "save_render", "unpack")
 guard_methods(guard, bpy.types.BlendDataLibraries, "write")
+bpy.app.handlers.load_post.append(bpy.app.handlers.persistent(lambda *_: guard.on_load()))
 sys.addaudithook(guard.on_event)

@@ -1,5 +1,6 @@
 """What the render really uses, found by following the data from the scene."""
 
+import bisect
 import functools
 
 import bpy
@@ -196,6 +197,6 @@ def strip_frames(strip, frames):
         if is_new
         else (strip.frame_final_start, strip.frame_final_end)
     )
-    return (
-        [frame for frame in frames if first <= frame < stop] if strip.id_data == scene else range(first, stop)
-    )
+    if strip.id_data != scene:
+        return range(first, stop)
+    return frames[bisect.bisect_left(frames, first) : bisect.bisect_left(frames, stop)]
