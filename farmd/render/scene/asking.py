@@ -31,6 +31,9 @@ class Answer(NamedTuple):
             return self.scene.frames
         raise UsageError(f"{self.why_no_frames}; name the frames with --frames, as in --frames 1-240")
 
+    def makes_pictures(self, command: FrameCommand) -> bool:
+        return command.starts_a_render or bool(self.scene and self.scene.stopped is Stop.RENDERS)
+
 
 def ask(prepared: PreparedTask, command: FrameCommand, folder: str, frames: Sequence[int] | None) -> Answer:
     """Raises UsageError if no frame could be rendered."""
@@ -57,8 +60,7 @@ def ask(prepared: PreparedTask, command: FrameCommand, folder: str, frames: Sequ
 def _faults(answer: Answer, command: FrameCommand, is_live: bool) -> list[SceneFault]:
     if (scene := answer.scene) is None:
         return [answer.failure] if answer.failure else []
-    makes_pictures = command.starts_a_render or scene.stopped is Stop.RENDERS
-    faults = [fault for fault in scene.faults if makes_pictures or fault.kind == UNBAKED]
+    faults = [fault for fault in scene.faults if answer.makes_pictures(command) or fault.kind == UNBAKED]
     if scene.bakes and (is_live or not command.has_one_scene):
         why = "with --live" if is_live else "with a scene for each frame"
         text = (

@@ -95,7 +95,10 @@ def _checked_outputs(patterns: Sequence[str] | None, frames: int) -> tuple[str, 
     return tuple(os.path.expanduser(pattern) for pattern in patterns)
 
 
-def _refuse_movie(profile: Profile, scene: Scene, items: int, resume: bool) -> None:
+def _refuse_movie(profile: Profile, command: FrameCommand, answer: Answer, items: int, resume: bool) -> None:
+    scene = answer.scene
+    if not (scene and scene.movie and command.differs_only_in_frames and answer.makes_pictures(command)):
+        return
     if items > 1 or resume:  # the missing frames alone would replace the whole movie
         raise UsageError(
             f"the scene writes a movie ({scene.movie}, {scene.movie_file}), and each start of the renderer "
@@ -166,8 +169,8 @@ def make_shot(task: Task, options: Options, warn: Warn) -> Plan:
     chunk = options.chunk if command.takes_spans else 1
     if chunk < options.chunk and not options.warm:
         warn("this command renders one frame at a time; --chunk needs {start} and {end}, no {frame}")
-    if scene and scene.movie and command.differs_only_in_frames and command.starts_a_render:
-        _refuse_movie(profile, scene, len(list(chunks(frames, chunk, command.takes_steps))), options.resume)
+    items = len(list(chunks(frames, chunk, command.takes_steps)))
+    _refuse_movie(profile, command, answer, items, options.resume)
     facts = facts_of(answer, command, folder, options.live, accept)
     for warning in facts.warnings:
         warn(warning)
@@ -225,11 +228,9 @@ def ask_again(spec: Spec, frames: Sequence[int], warn: Warn) -> Plan:
     prepared = launch_for(spec._replace(scene=SceneFacts()), frames).prepared
     command = FrameCommand(prepared.profile, spec.argv)
     answer = ask(prepared, command, spec.folder, frames)
-    if (scene := answer.scene) and scene.movie and command.differs_only_in_frames and command.starts_a_render:
-        is_part = spec.warm or len(frames) < len(parse_frames(spec.frames))
-        _refuse_movie(
-            prepared.profile, scene, len(list(chunks(frames, spec.chunk, command.takes_steps))), is_part
-        )
+    items = len(list(chunks(frames, spec.chunk, command.takes_steps)))
+    is_part = spec.warm or len(frames) < len(parse_frames(spec.frames))
+    _refuse_movie(prepared.profile, command, answer, items, is_part)
     facts = facts_of(answer, command, spec.folder, spec.live, spec.accept)
     for warning in facts.warnings:
         warn(warning)

@@ -127,10 +127,11 @@ def test_an_exception_is_refused_with_its_line(blender):
 
 
 @only_once
-def test_a_movie_is_refused_though_the_command_has_a_script(blender):
+@pytest.mark.parametrize("script", ["s.cycles.samples = 1", "bpy.ops.render.render(animation=True)"])
+def test_a_movie_is_refused_though_the_command_has_a_script(blender, script):
     Path("final.mp4").write_text("last night's")
     with pytest.raises(UsageError, match="writes a movie"):
-        plan("--frames 1-4", *blender, "movie.blend", "--python-expr", SCENE + "s.cycles.samples = 1")
+        plan("--frames 1-4", *blender, "movie.blend", "--python-expr", SCENE + script)
 
 
 @only_once

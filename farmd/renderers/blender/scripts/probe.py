@@ -13,13 +13,13 @@ from .question import shot_frames
 from .simulations import to_bake, unbakeable
 
 
-def names_of_files(frames):
+def names_of_files(frames, is_stopped):
     if render.is_movie_format and saves_picture():
         return {
             "movie": render.image_settings.file_format,
             "movie_file": os.path.abspath(render.frame_path()),
         }
-    found = cuts(frames)
+    found = [] if is_stopped else cuts(frames)
     return {"outputs": found[0][1] if found else [], "cuts": found[1:]}
 
 
@@ -43,7 +43,7 @@ def answer(rehearsal):
         facts["bakes"] = to_bake()
         facts["faults"] += [("unbaked", sentence) for sentence in unbakeable()]
     try:
-        return facts | ({} if facts["stopped"] else names_of_files(frames))
+        return facts | names_of_files(frames, facts["stopped"])
     except RuntimeError as error:  # an unknown variable in a path
         return {"error": f"Blender cannot name the scene's files: {' '.join(str(error).split())}"}
 
