@@ -57,16 +57,23 @@ def ask(prepared: PreparedTask, command: FrameCommand, folder: str, frames: Sequ
     return Answer(scene, now, _STOPS[scene.stopped] if scene and scene.stopped else why)
 
 
+def _bar_to_baking(scene: Scene, command: FrameCommand, is_live: bool) -> str | None:
+    if is_live:
+        return "with --live"
+    if not command.has_one_scene:
+        return "with a scene for each frame"
+    # The bake would run the script, and its caches would come too late for the script's own work.
+    is_scripts_job = scene.stopped is Stop.RENDERS or not command.starts_a_render
+    return "for a script that renders or exports by itself" if is_scripts_job else None
+
+
 def _faults(answer: Answer, command: FrameCommand, is_live: bool) -> list[SceneFault]:
     if (scene := answer.scene) is None:
         return [answer.failure] if answer.failure else []
     faults = [fault for fault in scene.faults if answer.makes_pictures(command) or fault.kind == UNBAKED]
-    if scene.bakes and (is_live or not command.has_one_scene):
-        why = "with --live" if is_live else "with a scene for each frame"
-        text = (
-            f"these are not baked: {', '.join(scene.bakes)}; farmd cannot bake {why}, so bake them and save"
-        )
-        faults.append(SceneFault(UNBAKED, text))
+    if scene.bakes and (bar := _bar_to_baking(scene, command, is_live)):
+        cure = f"farmd cannot bake {bar}, so bake them and save"
+        faults.append(SceneFault(UNBAKED, f"these are not baked: {', '.join(scene.bakes)}; {cure}"))
     return faults
 
 
@@ -84,7 +91,7 @@ def facts_of(
         files,
         watched=files,
         warnings=(*scene.warnings, *warnings),
-        bakes=tuple(scene.bakes) if command.has_one_scene and not is_live else (),
+        bakes=() if _bar_to_baking(scene, command, is_live) else tuple(scene.bakes),
     )
     if scene.movie or scene.stopped or not command.starts_a_render:
         return facts

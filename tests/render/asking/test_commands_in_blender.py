@@ -117,7 +117,7 @@ def test_a_script_that_renders_or_exports_is_stopped_and_stays_cold(blender, eff
 @only_once
 def test_a_script_that_renders_by_itself_is_checked_too(blender):
     command = [*blender, "flawed.blend", "--python-expr", SCENE + "bpy.ops.render.render()", "--", "{frame}"]
-    with pytest.raises(UsageError, match="--accept missing-files"):
+    with pytest.raises(UsageError, match=r"--accept missing-files .*--accept unbaked"):
         plan("--frames 1-2", *command)
 
 

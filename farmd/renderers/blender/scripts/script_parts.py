@@ -1,4 +1,4 @@
-"""A script may come in several variables, since one holds only so much on Windows."""
+"""A long script goes on in FARMD_SCRIPT_2 and so on, since a variable holds only so much on Windows."""
 
 import itertools
 import os
