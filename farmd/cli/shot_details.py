@@ -13,14 +13,17 @@ from farmd.render.rules.spec import Spec
 from farmd.render.rules.state import State
 from farmd.render.shot import Shot
 from farmd.render.stock import compare_with_disk
+from farmd.render.undo import index, restoring
 from farmd.shots.entry import Entry
 from farmd.shots.journals import read_journal
 from farmd.states import FrameState
 from farmd.text import format_pace
 
+_INNER_FIELDS = ("untrusted_ns", "fingerprints")
+
 
 def _frame_json(verdict: Verdict) -> dict[str, Any]:
-    fields = {name: value for name, value in verdict._asdict().items() if name != "untrusted_ns"}
+    fields = {name: value for name, value in verdict._asdict().items() if name not in _INNER_FIELDS}
     return fields | {"state": "queued" if verdict.state == FrameState.WAITING else verdict.state}
 
 
@@ -39,6 +42,12 @@ class Details:
         yield from report.problems(
             self.shot, self.state, (), *([v.frame for v in each] for each in (lost, changed))
         )
+        if (
+            is_complete
+            and (noted := index.read(self._entry.id))
+            and (count := restoring.count_replaced(noted))
+        ):
+            yield report.replaced(count, noted.id)
         if self.state.failed:
             yield f"`farmd shots redo {self._entry.id}` renders the failed frames again"
 
@@ -60,6 +69,7 @@ class Details:
             "logs": spec.logs,
             "movie": summary.movie or not_made,
             "on done": spec.on_done,
+            "undo": None if self.shot.files(self.shot.frames[0]) else report.NO_UNDO,
         }
         yield from (f"{name:10} {value}" for name, value in facts.items() if value)
         yield from self.problems()

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 _LOOK_EVERY_S, _LOOK_AT_DISK_S = 0.1, 2
 _TAKING_S, _STOP_S, _TELL_DAEMON_S = 20, 60, 3
 _SHOT_HELP = "a shot's id, the start of its id, or its name"
+_UNDO_HELP = "bring back the pictures and the movie that a shot replaced"
 
 
 def warn_of_damage(store: Store) -> None:
@@ -247,6 +248,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         verb.add_argument(
             "shots", metavar="SHOT", nargs=1 if name in _TAKE_ONE_SHOT else "+", help=_SHOT_HELP
         )
+    undo = subparsers.add_parser("undo", help=_UNDO_HELP, description=_UNDO_HELP)
+    undo.add_argument("shot", metavar="SHOT", help=f"{_SHOT_HELP}; also of a `farmd render`")
     verbs["show"].add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
     number = for_argparse(whole_number(-MAX_PRIORITY, MAX_PRIORITY))
     verbs["priority"].add_argument("priority", metavar="N", type=number, help="a shot starts with 0")
@@ -275,6 +278,10 @@ def _wake(store: Store) -> list[Entry]:
 def main(argv: list[str]) -> int:
     options, store = _parse(argv), Store(queue_folder())
     entries = _wake(store)
+    if options.verb == "undo":
+        from farmd.cli.undo import undo  # the plain listing loads none of the rendering code
+
+        return undo(entries, options.shot)
     if options.verb:
         chosen = {each.id: each for each in (find(entries, text) for text in options.shots)}
         statuses = [_VERBS[options.verb][0](store, each, options) for each in chosen.values()]

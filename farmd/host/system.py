@@ -27,6 +27,7 @@ if sys.platform == "win32":
         lock_shared,
         machine_home,
         prepare_home,
+        share_like_parent,
         start_detached,
         user_home,
     )
@@ -51,6 +52,7 @@ else:
         lock_shared,
         machine_home,
         prepare_home,
+        share_like_parent,
         start_detached,
         user_home,
     )
@@ -73,6 +75,7 @@ __all__ = [
     "marked_processes",
     "pid_namespace",
     "prepare_home",
+    "share_like_parent",
     "start_detached",
     "start_time",
     "user_home",

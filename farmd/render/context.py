@@ -11,6 +11,7 @@ from farmd.render.mailbox import Mailbox
 from farmd.render.rules.entries import GaveUp, Held, Warned
 from farmd.render.rules.spec import SceneFacts
 from farmd.render.shot import Shot
+from farmd.render.undo.keeper import Keeper
 
 
 class Voice(Protocol):
@@ -29,6 +30,7 @@ class Context:
         self.edition = 0  # the one that `shot` and `spec` are of
         self.say, self.step = voice.say, voice.step
         self.mailbox, self.checker, self.disks = Mailbox(), Checker(), Disks()
+        self.keeper = Keeper(shot.spec.id, shot.spec.name, shot.is_submitted)
         self.link = DaemonLink(shot.spec.url)
         self.previews: dict[int, bytes] = {}  # by frame, until they are sent
         self.warned = set(self.state.warnings)  # what the voice has said already
@@ -52,7 +54,7 @@ class Context:
 
     def hold(self, trouble: Trouble | None) -> None:
         """Start no frame until the trouble has passed."""
-        if trouble and not (self.state.hold or self.state.is_stopping):
+        if trouble and not (trouble.has_passed or self.state.hold or self.state.is_stopping):
             self.trouble = trouble, time.monotonic()
             self.journal.add(Held(trouble.reason, trouble.for_room))
             self.say(f"paused: {trouble.reason}", True)

@@ -18,12 +18,15 @@ _UNKNOWN_FRAME_BYTES = 64 << 20
 # The operating systems' words, which renderers pass on. They may be about any disk.
 _DISK_FULL = re.compile(rb"No space left on device|Disk quota exceeded|not enough space on the disk")
 
+MakeRoom = Callable[[str, Callable[[], bool]], bool]  # frees a folder's disk until the test holds, if it can
+
 
 class Trouble(NamedTuple):
     cause: str
     until: str
     is_over: Callable[[], bool]  # it may hang, so the watching thread calls it
     for_room: bool = False
+    has_passed: bool = False  # room has been made, so the try goes again and the shot need not pause
 
     @property
     def reason(self) -> str:
@@ -57,14 +60,20 @@ def _has_room(folder: str, needed_bytes: int, by_writing: bool) -> bool:
     return True
 
 
-def lack_of_room(folders: Iterable[str], frame_bytes: int, log_tail: bytes) -> Trouble | None:
-    """After a failed try. Its log is only a reason to look closer."""
-    by_writing = bool(_DISK_FULL.search(log_tail))
+def lack_of_room(
+    folders: Iterable[str], frame_bytes: int, by_writing: bool, make_room: MakeRoom
+) -> Trouble | None:
+    """It looks closer `by_writing`, for when something has spoken of a full disk."""
     needed = max(_LEAST_ROOM_BYTES, frame_bytes or by_writing * _UNKNOWN_FRAME_BYTES)
     if folder := next((each for each in folders if not _has_room(each, needed, by_writing)), None):
         has_room = partial(_has_room, folder, 2 * needed, by_writing)
-        return Trouble(f"the disk of {folder} is full", "there is room", has_room, for_room=True)
+        has_passed = make_room(_existing(folder), has_room) and has_room()
+        return Trouble(f"the disk of {folder} is full", "there is room", has_room, True, has_passed)
     return None
+
+
+def speaks_of_a_full_disk(log_tail: bytes) -> bool:
+    return bool(_DISK_FULL.search(log_tail))
 
 
 def missing(path: str, hint: str = "") -> Trouble:

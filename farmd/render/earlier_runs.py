@@ -19,6 +19,8 @@ from farmd.render.rules.versions import Inputs
 from farmd.render.scene.command import FrameCommand
 from farmd.render.shot import Shot, command_hash
 
+_NEVER_JUDGED = (0,)  # no file's time, so it matters only where the files are unknown, and had no marks
+
 
 class Inheritance(NamedTuple):
     stock: TookStock
@@ -87,10 +89,13 @@ def _from(
     shot: Shot, stock: TookStock, runs: list[State], kept: list[Verdict], note: str | None
 ) -> Inheritance:
     wanted, began = set(shot.frames), [run.pictures_since for run in runs if run.stock and kept]
+    untrusted = {
+        f: each.untrusted_ns for run in runs for f, each in run.verdicts.items() if each.untrusted_ns
+    }
     return Inheritance(
         stock._replace(began_at=min([stock.began_at, *began])),
         {each.frame: each._replace(edition=0) for each in kept if each.frame in wanted},
-        {f: each.untrusted_ns for run in runs for f, each in run.verdicts.items() if each.untrusted_ns},
+        {frame: _NEVER_JUDGED for run in runs for frame in run.running} | untrusted,
         note,
     )
 
@@ -118,6 +123,7 @@ def inherit(shot: Shot, inputs: Inputs) -> Inheritance:
     paths = FrameCommand(shot.launch.prepared.profile, spec.argv).scene_paths(shot.frames)
     scenes = [stamp and stamp[:2] for path in map(shot.absolute, paths) for stamp in stamps([path]).values()]
     stock = TookStock(hashlib.sha256(json.dumps(scenes).encode()).hexdigest(), time.time(), inputs.version)
+    stock = stock if shot.is_submitted else stock._replace(undo_id=spec.id)
     if shot.is_submitted:
         with contextlib.suppress(FileNotFoundError, DamagedError):  # it was away when the shot was opened
             own = _run_at(shot, shot.record_path)
@@ -128,11 +134,16 @@ def inherit(shot: Shot, inputs: Inputs) -> Inheritance:
     except DamagedError:
         return _from(shot, stock, [], [], f"rendering afresh, since the record {paths[-1]} is damaged")
     last = runs[0] if runs else None
+    resuming = (
+        stock._replace(undo_id=last.stock.undo_id)
+        if stock.undo_id and last and last.stock and last.stock.undo_id
+        else stock
+    )
     if spec.resume or spec.skip_existing:
         runs += _other_ranges(shot, last.pictures_since if last else 0)
     if spec.resume:
         note = None if runs else "there is no earlier run of this command to resume"
-        return _from(shot, stock, runs, _resumed(runs, stock, inputs), note)
+        return _from(shot, resuming, runs, _resumed(runs, stock, inputs), note)
     if not (last and last.done):
         return _from(shot, stock, runs, [], None)
     if not (kept := _of_present_version(last, stock, inputs)):
@@ -140,4 +151,4 @@ def inherit(shot: Shot, inputs: Inputs) -> Inheritance:
         return _from(shot, stock, runs, [], f"rendering afresh, since {changed}")
     if {each.frame for each in last.done_verdicts()} >= set(shot.frames):
         return _from(shot, stock, runs, [], "rendering afresh, since the last run of this command finished")
-    return _from(shot, stock, runs, kept, None)
+    return _from(shot, resuming, runs, kept, None)

@@ -12,8 +12,10 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
+from farmd.render import report
 from farmd.render.child import Child, Gone
 from farmd.render.context import Context
+from farmd.render.movie_frames import other_frames
 from farmd.render.pictures import movie
 from farmd.render.rules.entries import Ended, Finished, Finishing, Step
 from farmd.render.rules.ranges import count_frames, name_frames
@@ -33,6 +35,7 @@ class Finish:
         self._round: object = None  # stands for one go at the movie or the command, until a redo or a cancel
         self._encoder: Child | None = None
         self._movie_tries = 0
+        self._movie_frames: list[int] = []
         self._clearing_until = 0.0  # while the drafts of a movie are being removed
         self._is_command_due = False
         self._command_awaited_until = 0.0
@@ -68,6 +71,12 @@ class Finish:
             self._context.mailbox.wake()
         elif is_hurried or now > self._command_awaited_until:
             self._add(state.ending(round(time.time(), 3)))
+            self._tell_of_undo()
+
+    def _tell_of_undo(self) -> None:
+        keeper = self._context.keeper
+        if keeper.replaced:
+            self._context.say(report.replaced(len(keeper.replaced), keeper.id, keeper.unlisted))
 
     def _note(self, finished: Finished) -> None:
         self._add(finished)
@@ -84,26 +93,37 @@ class Finish:
     def _begin_movie(self) -> None:
         self._add(Finishing(Step.MOVIE))
         self._round = object()
-        look = partial(os.path.exists, str(self._spec.movie))
-        self._context.mailbox.in_background(look, partial(self._encode, self._round))
+        files = {each.frame: each.files[0] for each in self._state.done_verdicts() if each.files}
+        shot, keeper = self._context.shot, self._context.keeper
 
-    def _encode(self, this_round: object, exists: "Future[bool]") -> None:
+        def look() -> tuple[bool, dict[int, str]]:
+            return os.path.exists(str(self._spec.movie)), other_frames(shot, keeper, files)
+
+        self._context.mailbox.in_background(look, partial(self._encode, self._round, files))
+
+    def _encode(
+        self, this_round: object, files: dict[int, str], found: "Future[tuple[bool, dict[int, str]]]"
+    ) -> None:
         if this_round is not self._round:
             return
-        files = {each.frame: each.files[0] for each in self._state.done_verdicts() if each.files}
+        exists, others = found.result()
         if not self._state.done:
             self._end_movie(movie.Result("no frame is done"))
         elif not files:
             self._end_movie(movie.Result("farmd does not know the pictures' files; name them with --output"))
-        elif self._state.unrendered and exists.result():
+        elif self._state.unrendered and exists:
             self._end_movie(movie.Result("the shot stopped early, so the earlier movie is kept"))
         else:
-            self._context.say("making the movie")
+            also = f", with the earlier movie's {name_frames([*others])}" if others else ""
+            self._context.say(f"making the movie{also}")
             spec, hear = self._spec, partial(self._context.mailbox.post, self._hear_encoder)
             self._encoder = Child(movie.__name__, hear, stderr=subprocess.DEVNULL, umask=spec.umask)
-            pictures = [(frame, files.get(frame)) for frame in sorted(self._context.shot.frames)]
-            fps = spec.fps or _USUAL_FPS
-            self._encoder.send(movie.Request(str(spec.movie), fps, pictures, spec.env, self._draft_key))
+            self._movie_frames = sorted([*self._context.shot.frames, *others])
+            pictures = [(frame, files.get(frame) or others.get(frame)) for frame in self._movie_frames]
+            fps, keeper = spec.fps or _USUAL_FPS, self._context.keeper.for_helper()
+            self._encoder.send(
+                movie.Request(str(spec.movie), fps, pictures, spec.env, self._draft_key, keeper)
+            )
             self._encoder.close()
 
     def _hear_encoder(self, encoder: Child, result: movie.Result | Gone) -> None:
@@ -121,7 +141,8 @@ class Finish:
             self._end_movie(movie.Result(crashed, was_killed=True))
 
     def _end_movie(self, result: movie.Result) -> None:
-        spec, frames, self._encoder = self._spec, self._context.shot.frames, None
+        spec, frames, self._encoder = self._spec, self._movie_frames, None
+        self._context.keeper.replaced.update(result.replaced)
         self._movie_tries += 1
         if result.was_killed and self._movie_tries < _MOVIE_TRIES:
             self._context.say(f"the movie gets another try ({result.failure})", True)

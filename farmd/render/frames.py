@@ -4,7 +4,7 @@ import bisect
 import itertools
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 
@@ -12,7 +12,7 @@ from farmd.protocol import EXIT_CANNOT_EXECUTE, EXIT_NOT_FOUND, EXIT_USAGE
 from farmd.render import messages, report, tries
 from farmd.render.context import Context
 from farmd.render.disks import Trouble
-from farmd.render.rules.checks import FrameCheck, odd_size
+from farmd.render.rules.checks import Fault, FrameCheck, odd_size
 from farmd.render.rules.entries import Started, Verdict, Warned
 from farmd.render.rules.items import Item, items_for
 from farmd.render.rules.ranges import chunks, format_chunk, name_chunk
@@ -21,7 +21,9 @@ from farmd.render.rules.state import EXIT_FAILED
 from farmd.render.rules.summary import MISSED_CARD, Summary, seconds_left, summarize
 from farmd.render.rules.verdict import Evidence, Judgement, done_with, judge
 from farmd.render.rules.versions import CHANGING
+from farmd.render.settling import Settled
 from farmd.render.tries import Try
+from farmd.render.undo.keeper import Claim
 from farmd.states import FrameState
 from farmd.text import format_duration
 
@@ -39,6 +41,7 @@ class Frames:
         self.schedule = Schedule()
         self.tries: dict[int, Try] = {}  # by number, until they are judged
         self.planned: set[int] = set()  # the frames that are scheduled, in a try, or being looked at
+        self.given_back: list[int] = []  # planned frames whose files turned out to be somebody else's
         self.missing_scene: str | None = None
         self._context, self._state, self._add = context, context.state, context.journal.add
         self._numbers = itertools.count(1)
@@ -48,6 +51,11 @@ class Frames:
         self._frame_of_file: dict[str, int] = {}
         self._last_done = Verdict(0)
         self.has_passed_one = False
+        self._reads_old_files = False  # the command needs each old file in its place, as its input
+
+    @property
+    def frame_bytes(self) -> int:
+        return sum(self._last_done.sizes)
 
     def plan(self, frames: Iterable[int]) -> None:
         """Schedule those of these frames that are waiting for the present edition."""
@@ -78,12 +86,36 @@ class Frames:
     def open_try(self, item: Item, lease: messages.Granted) -> Try:
         shot, number = self._context.shot, next(self._numbers)
         expected = {frame: shot.files(frame) for frame in item.frames}
-        self.tries[number] = Try(number, item, lease, shot.log_path(item.frames), expected)
+        leaves_copies = item.leaves_copies or self._reads_old_files or self._names_twice(item, expected)
+        # An enclosing lease has other processes too, so it does not show whether a renderer is left.
+        claim = Claim(self._context.keeper, None if shot.outer_cards else lease.lease_id, leaves_copies)
+        may_keep = frozenset(f for f in item.frames if not (shot.spec.fresh or f in self._state.verdicts))
+        self.tries[number] = Try(number, item, lease, shot.log_path(item.frames), expected, claim, may_keep)
         return self.tries[number]
 
+    def _names_twice(self, item: Item, expected: Mapping[int, Sequence[str]]) -> bool:
+        """As in `denoise f.{frame}.exr -o f.{frame}.exr`."""
+        shot, paths = self._context.shot, expected[item.frames[0]]
+        if not (paths and shot.launch.command.has_placeholders):
+            return False
+        text = " ".join(shot.launch.command.filled(item.frames))
+        return any(text.count(os.path.basename(path)) > 1 for path in paths)
+
     def put_back(self, one: Try) -> None:
-        """It never started."""
-        self.schedule.put_back(self.tries.pop(one.number).item)
+        """It never started. It stays among the tries until its old files are back."""
+        one.is_withdrawn = True
+        self._context.mailbox.in_background(one.claim.close, lambda _: self._on_withdrawn(one))
+
+    def _on_withdrawn(self, one: Try) -> None:
+        if self.tries.pop(one.number, None) is None:
+            return
+        context, others = self._context, set(one.before.others)
+        self.given_back += one.before.others
+        moved_on = {f for f in one.item.frames if self._state.edition_of(f) != context.edition} - others
+        self.planned -= moved_on  # by a redo
+        left = sorted(set(one.item.frames) - others - moved_on)
+        rest = chunks(left, len(one.item.frames), context.shot.launch.command.takes_steps)
+        self.schedule.settle(one.item, (), [one.item._replace(frames=frames) for frames in rest])
 
     def started(self, one: Try) -> None:
         one.since, frames = time.monotonic(), one.item.frames
@@ -93,6 +125,12 @@ class Frames:
         if self._context.shot.may_know_files:
             self._context.checker.start()
         self._context.step(f"{name_try(one)} started")
+        if one.claim.unprotected:
+            path, error = one.claim.unprotected
+            folder = os.path.dirname(path)
+            self._context.warn(
+                f"there is no undo in {folder}, since its pictures cannot be moved ({error.strerror})"
+            )
 
     def tick(self, now: float) -> None:
         for one in self.tries.values():
@@ -119,34 +157,42 @@ class Frames:
         if ended.movie and is_part and self._context.shot.launch.command.differs_only_in_frames:
             failure = "the scene writes a movie, which each start of the renderer replaces"
             self._context.give_up(EXIT_USAGE, f"{failure}; render pictures, and add --movie FILE")
-        work = partial(tries.look_after, self._context, one, failure, self._last_done)
+        work = partial(tries.look_after, self._context, one, failure, self._last_done, self._handed_on(one))
         self._context.mailbox.in_background(work, lambda found: self._judge(one, *found.result()))
 
     def abandon_checks(self, why: str) -> None:
-        """The tries whose files are still being read go back in the queue."""
-        for one in [each for each in self.tries.values() if each.ended]:
-            saved = {frame: check for frame, (_, check) in one.saved.items()}
-            self._judge(
-                one, Evidence(one.item, one.started_at, None, why, expected=one.expected, checks=saved)
-            )
+        """The tries whose files are still being read or moved go back in the queue."""
+        for one in list(self.tries.values()):
+            if one.is_withdrawn:
+                self._on_withdrawn(one)
+            elif one.ended:
+                saved = {frame: check for frame, (_, check) in one.saved.items()}
+                tried = Evidence(one.item, one.started_at, None, why, expected=one.expected, checks=saved)
+                self._judge(one, tried, Settled(judge(tried, len(self._last_done.files), "")))
 
     # The verdicts
 
-    def _judge(self, one: Try, tried: Evidence, trouble: Trouble | None = None) -> None:
-        context = self._context
+    def _handed_on(self, one: Try) -> set[int]:
+        """A frame that counted when it was saved may have been handed out again since."""
+        return {f for f, (verdict, _) in one.saved.items() if self._state.frame(f).at != verdict.at}
+
+    def _judge(self, one: Try, tried: Evidence, files: Settled, trouble: Trouble | None = None) -> None:
+        context, judged = self._context, files.judged
         if self.tries.pop(one.number, None) is None:
             return
-        cure = context.shot.launch.prepared.profile.advice.overwrite
-        judged = judge(tried, self._state.pictures_since, len(self._last_done.files), cure)
         if judged.not_passed and not judged.is_free and trouble:
             judged = Judgement(judged.passed, dict.fromkeys(judged.not_passed, trouble.cause), is_free=True)
             context.hold(trouble)
-        # A frame that counted when it was saved may have been handed out again since.
-        left_alone = {f for f, (verdict, _) in one.saved.items() if self._state.frame(f).at != verdict.at}
+        left_alone = self._handed_on(one)
+        self._reads_old_files |= one.item.leaves_copies and bool(judged.passed)
         for frame in (each for each in judged.passed if each not in left_alone):
             self._pass(one, frame, tried.checks.get(frame))
         not_passed = {frame: why for frame, why in judged.not_passed.items() if frame not in left_alone}
-        again = self._retry(one, tried, judged._replace(not_passed=not_passed)) if not_passed else []
+        again = (
+            self._retry(one, tried, files._replace(judged=judged._replace(not_passed=not_passed)))
+            if not_passed
+            else []
+        )
         for uuid in self.schedule.settle(one.item, () if not_passed else one.uuids, again):
             self._drop_card(uuid)
         settled = [frame for frame in one.item.frames if frame not in left_alone]
@@ -223,18 +269,22 @@ class Frames:
             if not verdict.warnings and (oddity := odd_size(verdict.sizes[0], sizes)):
                 self._add(verdict._replace(warnings=(f"{verdict.files[0]} {oddity}",)))
 
-    def _retry(self, one: Try, tried: Evidence, judged: Judgement) -> Sequence[Item]:
+    def _retry(self, one: Try, tried: Evidence, files: Settled) -> Sequence[Item]:
         """Record the frames that did not pass, and give the items in which they go again."""
-        context, why = self._context, next(iter(judged.not_passed.values()))
-        item = one.item._replace(is_untrusted=one.item.is_untrusted or tried.may_be_wrong)
+        context, judged, item = self._context, files.judged, one.item
+        why = next(iter(judged.not_passed.values()))
         fatal = None if judged.is_free else self._fails_every_frame(one, tried)
         again = judged.is_free or (item.failures < context.spec.retries and not fatal)
         if judged.is_free:
             context.say(f"{name_try(one)} goes back into the queue ({why})")
         else:
             failed_on = (*item.failed_on, *one.uuids)
-            item = item._replace(failures=item.failures + 1, failed_on=failed_on, failed_at=time.monotonic())
+            item = Item(
+                item.frames, item.failures + 1, failed_on, time.monotonic(), self._may_lack_input(one, tried)
+            )
             context.say(f"{name_try(one)} failed ({why}){'; it gets another try' if again else ''}", True)
+            if files.failed_pictures:
+                context.say(f"its picture is kept as {context.shot.shown(files.failed_pictures[0])}")
         for frame, reason in judged.not_passed.items():
             earlier = self._state.verdicts.get(frame, Verdict(frame))
             self._add(
@@ -242,13 +292,21 @@ class Frames:
                     state=FrameState.WAITING if again else FrameState.FAILED,
                     tries=item.failures,
                     reason=reason,
-                    untrusted_ns=tried.untrusted_ns(frame) or earlier.untrusted_ns,
+                    untrusted_ns=files.untrusted_ns.get(frame) or earlier.untrusted_ns,
                 )
             )
         if fatal:
             context.give_up(*fatal)
         parts = chunks([*judged.not_passed], context.spec.chunk, context.shot.launch.command.takes_steps)
         return [item._replace(frames=frames) for frames in parts if again]
+
+    def _may_lack_input(self, one: Try, tried: Evidence) -> bool:
+        """Whether the command may have failed because it reads the old file, which had been moved away."""
+        is_first_doubt = not (self.has_passed_one or one.claim.leaves_copies)
+        wrote_nothing = all(
+            file.fault is Fault.MISSING for check in tried.checks.values() for file in check.files
+        )
+        return is_first_doubt and one.claim.has_old and wrote_nothing and self._context.spec.scene.overwrites
 
     def _fails_every_frame(self, one: Try, tried: Evidence) -> tuple[int, str] | None:
         """The status and the reason to stop with, if every frame would fail in the same way."""

@@ -165,7 +165,7 @@ class Leases:
         lease.first_item, lease.is_ready = None, False
         one = self._frames.open_try(item, lease.granted)
         lease.tries[one.number] = one
-        look = partial(look_before, self._context, one)
+        look = partial(look_before, self._context, one, self._frames.frame_bytes)
         self._context.mailbox.in_background(look, partial(self._give, worker, lease, one))
 
     def _give(self, worker: Child, lease: _Lease, one: Try, before: "Future[Before]") -> None:
@@ -178,6 +178,10 @@ class Leases:
         if lease.is_leaving or not self._context.state.may_render:
             self._frames.put_back(lease.tries.pop(one.number))
             self._finish(worker)
+            return
+        if one.before.others or one.before.trouble:
+            self._frames.put_back(lease.tries.pop(one.number))
+            lease.is_ready = True
             return
         frames, tries, command = one.item.frames, one.item.failures + 1, self._context.shot.launch.command
         argv = command.for_chunk(frames) if command.takes_frames else []

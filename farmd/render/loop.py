@@ -158,6 +158,8 @@ class ShotLoop:
         self._follow_stop(now)
         leases.tick(now)
         self.frames.tick(now)
+        if may_render:
+            self.stock.adoption.tick(now)
         if self.is_leaving and Step.COMMAND not in state.steps:
             self.finish.drop()
         elif not (state.end or leases.is_busy or self.frames.tries) and (is_wound_up or self._is_whole(now)):
@@ -240,10 +242,10 @@ class ShotLoop:
             else None
         )
         for line in report.result(
-            context.shot, self.state, now - self._began_at, cards, load, self.stock.kept
+            context.shot, self.state, now - self._began_at, cards, load, self.stock.adoption.kept
         ):
             context.say(line)
-        if leases.cards_used or self.stock.kept or self.state.failed:
+        if leases.cards_used or self.stock.adoption.kept or self.state.failed:
             for line in report.problems(context.shot, self.state, context.warned, changed=self.stock.changed):
                 context.say(line, True)
 
@@ -257,7 +259,10 @@ class ShotLoop:
                 context.warn(f"cannot save {shot.shown(file.path)} ({file.error.strerror})")
         changed = journal.flush()
         summary = self.frames.summary(
-            self.editions.preparing or self.stock.waiting_for or self.leases.setbacks.waiting_for
+            self.editions.preparing
+            or self.stock.waiting_for
+            or self.stock.adoption.waiting_for
+            or self.leases.setbacks.waiting_for
         )
         is_due = self._shown_at < 0 or (summary.frames_rendering and now > self._shown_at + _RATES_EVERY_S)
         if changed or is_due or summary.without_rates() != self.summary.without_rates():

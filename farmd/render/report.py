@@ -8,9 +8,11 @@ from farmd.render.rules.ranges import count_frames, format_frames, name_frames
 from farmd.render.rules.state import State
 from farmd.render.rules.summary import MISSED_CARD, MIXED_SCENES, Summary, summarize
 from farmd.render.shot import Shot
+from farmd.render.undo import aside
 from farmd.states import FrameState
 from farmd.text import format_duration, format_pace, name_gpus
 
+NO_UNDO = "farmd does not know the files beforehand, so there is no undo for pictures that this shot replaces"
 _LISTED = 10
 _NOTABLE_WAIT = 0.05  # of the shot's time; above it, the rate would seem to contradict that time
 
@@ -51,6 +53,17 @@ def result(
         if (waited_s := spent_s - state.worked_s(now)) > _NOTABLE_WAIT * spent_s:
             pace += f", not counting {format_duration(waited_s)} without a card"
         yield f"{pace}; the cards' mean load was {'unknown' if load is None else f'{load:.0%}'}"
+
+
+def count_files(count: int) -> str:
+    return f"{count} file{'s' * (count != 1)}"
+
+
+def replaced(count: int, undo_id: str, unlisted: OSError | None = None) -> str:
+    way = f"`farmd shots undo {undo_id}` brings {'it' if count == 1 else 'them'} back"
+    if unlisted:
+        way = f"undo cannot list them ({unlisted.strerror}), so look in {aside.NAME}/{undo_id} beside them"
+    return f"replaced {count_files(count)}; for {aside.KEPT_DAYS} days, {way}"
 
 
 def scene_versions(state: State) -> dict[str, list[int]]:

@@ -75,6 +75,11 @@ class Shot:
         return list(dict.fromkeys(os.path.join(folder, start) for start in starts for folder in folders))
 
     @property
+    def keeps_existing(self) -> bool:
+        """Whether a whole picture that is there already counts as done, whoever made it."""
+        return self.spec.skip_existing or not (self.spec.scene.overwrites or self.spec.fresh)
+
+    @property
     def may_know_files(self) -> bool:
         if self.spec.outputs is None:
             return bool(

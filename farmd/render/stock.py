@@ -11,22 +11,23 @@ from functools import partial
 from typing import NamedTuple
 
 from farmd.protocol import EXIT_USAGE, FarmdError, TryAgainError
-from farmd.render import disks
+from farmd.render import disks, report
+from farmd.render.adoption import Adoption
 from farmd.render.context import Context
 from farmd.render.disks import Trouble
 from farmd.render.earlier_runs import CommandLock, Inheritance, inherit
 from farmd.render.frames import Frames
-from farmd.render.pictures.files import move_aside, quick_check, stamps
-from farmd.render.rules.checks import Fault, FrameCheck
+from farmd.render.pictures.files import is_same, quick_check, stamps
+from farmd.render.rules.checks import Fault
 from farmd.render.rules.entries import Verdict
 from farmd.render.rules.ranges import count_frames, name_frames
 from farmd.render.rules.spec import Spec
-from farmd.render.rules.verdict import done_with
 from farmd.render.tries import look_at_inputs
 from farmd.states import FrameState
 
 _LOOK_AGAIN_S = 1
 _GONE = "{} had been done, but the files are missing now"
+_REPLACED = "{} had been done, but something else has replaced the files; those will be moved aside"
 
 
 class _Findings(NamedTuple):
@@ -34,16 +35,13 @@ class _Findings(NamedTuple):
     inheritance: Inheritance | None
     changes: list[Verdict]
     gone: list[int]
-    to_read: list[Verdict]  # pictures from before, which may spare a render
+    replaced: list[int]
+    to_read: list[int]  # they have pictures from before, which may spare a render
     missing_scene: str | None
 
 
 def _live_scenes(spec: Spec) -> list[str]:
     return [path for path in spec.scene.files if path in spec.scene.watched]
-
-
-def _all_exist(paths: Sequence[str]) -> bool:
-    return bool(paths) and all(map(os.path.exists, paths))
 
 
 def _holds_untrusted_file(paths: Sequence[str], untrusted_ns: Sequence[int]) -> bool:
@@ -53,14 +51,26 @@ def _holds_untrusted_file(paths: Sequence[str], untrusted_ns: Sequence[int]) -> 
     return any(stamp and stamp.mtime_ns in untrusted_ns for stamp in stamps(paths).values())
 
 
+def _is_as_it_was(verdict: Verdict, files: Sequence[str]) -> bool:
+    """A frame of 1.0.0 or 1.1.0 has no fingerprints, and perhaps no sizes."""
+    sizes = verdict.sizes if len(verdict.sizes) == len(files) else None
+    if not (sizes and len(verdict.fingerprints) == len(files)):
+        return not any(map(quick_check, files, sizes or [None] * len(files)))
+    try:
+        return all(map(is_same, files, sizes, verdict.fingerprints))
+    except OSError:
+        return False
+
+
 def compare_with_disk(done: Iterable[Verdict]) -> tuple[list[Verdict], list[Verdict]]:
     """The frames whose pictures are gone or broken, and those whose pictures somebody has changed."""
     lost, changed = [], []
     for verdict in done:
-        if tuple(stamp and stamp.size for stamp in stamps(verdict.files).values()) != verdict.sizes:
-            if any(quick_check(path) not in (None, Fault.CLOSED) for path in verdict.files):
+        if not _is_as_it_was(verdict, verdict.files):
+            faults = set(map(quick_check, verdict.files))
+            if faults - {None, Fault.CLOSED}:
                 lost.append(verdict)
-            elif verdict.sizes:
+            elif Fault.CLOSED not in faults:
                 changed.append(verdict)
     return lost, changed
 
@@ -72,18 +82,17 @@ class Stock:
         self.is_taken = False
         self.waiting_for: str | None = None
         self.looking_since: float | None = None
-        self.kept = 0  # pictures that were there and whole
+        self.adoption = Adoption(context, frames)
         self.changed: list[int] = []  # as of the last look
         self._context, self._frames, self._state = context, frames, context.state
         self._mounted_by = time.monotonic() + mounting_s
         self._look_at = 0.0
-        self._unread = 0
         self._lost_before: set[int] = set()
         self._all_there_after: int | None = None  # the number of verdicts, when no picture was found missing
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.looking_since or self._unread)
+        return bool(self.looking_since or self.adoption.unread)
 
     # Before the first frame
 
@@ -118,13 +127,15 @@ class Stock:
         return trouble._replace(is_over=lambda: trouble.is_over() or time.monotonic() > self._mounted_by)
 
     def _look(self, frames: Sequence[int], known: Mapping[int, Verdict], is_new: bool) -> _Findings | Trouble:
-        shot = self._context.shot
+        shot, keeper = self._context.shot, self._context.keeper
         if trouble := self._unmounted():
             return trouble
         missing_scene = shot.launch.command.missing_scene(shot.spec.folder)
         self.lock.take()
         inheritance = inherit(shot, look_at_inputs(shot.spec.scene)) if is_new else None
-        found = _Findings(known, inheritance, [], [], [], missing_scene)
+        keeper.id = (inheritance and inheritance.stock.undo_id) or keeper.id
+        keeper.prepare(path for frame in frames for path in shot.files(frame))
+        found = _Findings(known, inheritance, [], [], [], [], missing_scene)
         done, untrusted = (inheritance.done, inheritance.untrusted_ns) if inheritance else ({}, {})
         for frame in frames:
             verdict = known.get(frame) or done.get(frame)
@@ -133,22 +144,24 @@ class Stock:
                 found.changes.append(Verdict(frame, untrusted_ns=untrusted[frame]))
             elif verdict and verdict.state == FrameState.DONE:
                 self._look_at_done(found, verdict, files)
-            elif shot.spec.skip_existing and not verdict and _all_exist(files):
-                found.to_read.append(Verdict(frame, files=files))
+            elif shot.keeps_existing and not verdict and any(map(os.path.exists, files)):
+                found.to_read.append(frame)
         return found
 
-    @staticmethod
-    def _look_at_done(found: _Findings, verdict: Verdict, files: tuple[str, ...]) -> None:
-        sizes = verdict.sizes if len(verdict.sizes) == len(files) else (None,) * len(files)
-        is_as_it_was = not any(map(quick_check, files, sizes))
-        if not (is_as_it_was or _all_exist(files)):
+    def _must_be_own(self, verdict: Verdict) -> bool:
+        """Without fingerprints, a picture that has changed may have been mended by hand, and is kept."""
+        return bool(verdict.fingerprints) and not self._context.shot.keeps_existing
+
+    def _look_at_done(self, found: _Findings, verdict: Verdict, files: tuple[str, ...]) -> None:
+        is_as_it_was, is_there = _is_as_it_was(verdict, files), all(map(os.path.exists, files))
+        if not is_as_it_was and (self._must_be_own(verdict) or not is_there):
             found.changes.append(Verdict(verdict.frame))
-            found.gone.append(verdict.frame)
+            (found.gone if any(map(quick_check, files)) else found.replaced).append(verdict.frame)
             return
         if verdict.frame not in found.known:
             found.changes.append(verdict)
-        if not is_as_it_was:  # it may have been repaired by hand, so it is read, and not replaced
-            found.to_read.append(verdict._replace(files=files))
+        if not is_as_it_was:
+            found.to_read.append(verdict.frame)
 
     def _on_findings(self, future: "Future[_Findings | Trouble]") -> None:
         context, self.looking_since, self.waiting_for = self._context, None, None
@@ -178,20 +191,22 @@ class Stock:
             context.journal.add(inheritance.stock)
             if note := inheritance.note or (inheritance.done and self._resumption()):
                 context.say(note)
-        if found.gone:
-            context.say(_GONE.format(name_frames(found.gone)), True)
+        self._tell_of(found.gone, found.replaced)
         if pictured := next((each for each in state.verdicts.values() if each.files), None):
             context.disks.watch(os.path.dirname(pictured.files[0]), has_pictures=state.done > 0)
-        to_read = [(each, state.verdicts.get(each.frame)) for each in found.to_read]
-        to_read = [(each, now) for each, now in to_read if not now or now.state == FrameState.DONE]
-        frames.planned.update(each.frame for each, _ in to_read)
+        self.adoption.offer(found.to_read)
         frames.plan(context.shot.frames)
         if to_render := sum(len(item.frames) for item in frames.schedule.untried):
             context.say(
                 f"rendering {count_frames(to_render)}; logs in {context.shot.shown(context.spec.logs)}"
             )
-        self._unread += len(to_read)
-        context.mailbox.in_background(partial(self._read_in_turn, to_read), Future.result)
+            if not context.shot.files(context.shot.frames[0]):
+                context.say(report.NO_UNDO)
+
+    def _tell_of(self, gone: Sequence[int], replaced: Sequence[int]) -> None:
+        for frames, words in (gone, _GONE), (replaced, _REPLACED):
+            if frames:
+                self._context.say(words.format(name_frames(frames)), True)
 
     def _resumption(self) -> str:
         done, total = self._state.done, self._state.total
@@ -199,30 +214,6 @@ class Stock:
             return "nothing is missing: the last run of this command finished"
         missing = count_frames(total - done)
         return f"resuming: {done} of {total} done earlier, {missing} missing (--fresh renders them all)"
-
-    def _read_in_turn(self, to_read: Sequence[tuple[Verdict, Verdict | None]]) -> None:
-        """One at a time, so that new frames do not wait behind thousands of old ones."""
-        for old, known in to_read:
-            check = self._context.checker.check(old.files, None).result()
-            for path in check.broken:
-                move_aside(path)
-            self._context.mailbox.post(self._on_read, old, known, check)
-
-    def _on_read(self, old: Verdict, known: Verdict | None, check: FrameCheck) -> None:
-        context, frame = self._context, old.frame
-        self._unread -= 1
-        if self._state.verdicts.get(frame) is not known or self._state.end:
-            pass  # a redo has named it, or the shot has ended without it
-        elif check.failure:
-            context.say(f"frame {frame} is rendered again: {check.failure}")
-            context.journal.add(Verdict(frame))
-        else:
-            self.kept += 1
-            context.journal.add(done_with(old, check))
-            if check.preview:
-                context.previews[frame] = check.preview
-        self._frames.planned.discard(frame)
-        self._frames.plan([frame])
 
     # Later
 
@@ -240,6 +231,7 @@ class Stock:
         done = [each for each in self._state.done_verdicts() if self._state.is_in_hand(each.frame)]
 
         def look() -> tuple[list[Verdict], list[Verdict], Trouble | None]:
+            self._context.keeper.settle()  # what a try had to leave, while its disk was away or full
             lost, changed = compare_with_disk(done)
             return lost, changed, self._context.disks.away_since(now) if lost and is_last else None
 
@@ -249,7 +241,9 @@ class Stock:
         self, judged: int, is_last: bool, found: "Future[tuple[list[Verdict], list[Verdict], Trouble | None]]"
     ) -> None:
         (lost, changed, trouble), context, state = found.result(), self._context, self._state
-        self.looking_since, self.changed = None, [each.frame for each in changed]
+        self.looking_since, self.changed = None, [v.frame for v in changed if not self._must_be_own(v)]
+        replaced = {each.frame: each for each in changed if self._must_be_own(each)}
+        lost += replaced.values()
         if trouble:
             context.hold(trouble)
             return
@@ -261,12 +255,13 @@ class Stock:
         ):
             # Pictures that were moved to make room must not fill the disk again.
             if is_last and (state.ran_out_of_room or verdict.frame in self._lost_before):
-                why = "its picture was moved or deleted after it had been checked"
+                what = "replaced" if verdict.frame in replaced else "moved or deleted"
+                why = f"its picture was {what} after it had been checked"
                 context.journal.add(verdict._replace(state=FrameState.FAILED, reason=why, files=(), sizes=()))
             elif not state.ran_out_of_room:
                 context.journal.add(Verdict(verdict.frame))
                 again.append(verdict.frame)
         if again:
             self._lost_before.update(again if is_last else ())
-            context.say(_GONE.format(name_frames(again)), True)
+            self._tell_of([f for f in again if f not in replaced], [f for f in again if f in replaced])
             self._frames.plan(sorted(again))

@@ -1,11 +1,13 @@
 """One try at an item, and all that is looked up on the disk for it. The functions may hang."""
 
 import contextlib
+import errno
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from farmd.host.files import flush_files
@@ -13,15 +15,18 @@ from farmd.profiles.model import FailureKind
 from farmd.profiles.output import LoggedFile, files_by_frame
 from farmd.render import frozen, messages, named_output
 from farmd.render.context import Context
-from farmd.render.disks import Trouble, lack_of_room
-from farmd.render.pictures.files import move_aside, stamps
+from farmd.render.disks import Trouble, lack_of_room, speaks_of_a_full_disk
+from farmd.render.pictures.files import stamps
 from farmd.render.rules.checks import FrameCheck, Stamp
 from farmd.render.rules.entries import Verdict
 from farmd.render.rules.items import Item
 from farmd.render.rules.spec import SceneFacts
-from farmd.render.rules.verdict import Evidence
+from farmd.render.rules.verdict import Evidence, judge
 from farmd.render.rules.versions import Inputs, inputs_of
+from farmd.render.settling import Settled, settle
 from farmd.render.shot import Shot
+from farmd.render.undo import index
+from farmd.render.undo.keeper import Claim
 from farmd.waiting import wait_until
 from farmd.wrapper.task import OWN_ENDS, Ending, Outcome
 
@@ -35,7 +40,8 @@ class Before(NamedTuple):
 
     files: Mapping[str, Stamp | None] = {}
     inputs: Inputs = Inputs()
-    trouble: Trouble | None = None  # which would explain a lost input
+    trouble: Trouble | None = None  # which would explain a lost input, or keeps the old files from moving
+    others: Sequence[int] = ()  # the frames whose files somebody else has made, or is making
 
 
 @dataclass(eq=False)
@@ -45,6 +51,8 @@ class Try:
     lease: messages.Granted
     log: str
     expected: Mapping[int, Sequence[str]]
+    claim: Claim
+    may_keep: frozenset[int]  # the frames that the shot has neither tried nor decided to render again
     before: Before = field(default_factory=Before)
     since: float | None = None  # on the monotonic clock, once the renderer has the item
     started_at: float = field(default_factory=time.time)
@@ -58,6 +66,7 @@ class Try:
     looked_at: int = 0  # how many of its frames
     look_again_at: float = 0
     ended: messages.Ended | None = None
+    is_withdrawn: bool = False  # it never started, and its old files are being put back
     has_mixed_inputs: bool = False  # a watched file changed while it ran
     last_error: str | None = None
 
@@ -101,17 +110,41 @@ def look_at_inputs(scene: SceneFacts) -> Inputs:
     return inputs_of(scene, stamps(scene.watched))
 
 
-def look_before(context: Context, one: Try) -> Before:
-    scene = context.spec.scene
+def _make_room(context: Context, folder: str, has_room: Callable[[], bool]) -> bool:
+    if titles := index.make_room(folder, has_room, context.keeper.id):
+        text = f"the disk is full, so what was kept for undoing {', '.join(titles)} has been given up"
+        context.mailbox.post(context.warn, text)
+    return bool(titles)
+
+
+def _lack_of_room(
+    context: Context, paths: Iterable[str], frame_bytes: int, by_writing: bool
+) -> Trouble | None:
+    folders = dict.fromkeys(map(os.path.dirname, paths)) or [context.spec.folder]
+    return lack_of_room(folders, frame_bytes, by_writing, partial(_make_room, context))
+
+
+def _claim_files(context: Context, one: Try) -> list[int]:
+    """Gives the frames that are somebody else's."""
+    keeps = one.may_keep if context.shot.keeps_existing else ()
+    others = [f for f, paths in one.expected.items() if f in keeps and any(map(os.path.isfile, paths))]
+    return others or [f for f, paths in one.expected.items() if not all(map(one.claim.take, paths))]
+
+
+def look_before(context: Context, one: Try, frame_bytes: int) -> Before:
+    """It also moves the old files away."""
+    scene, paths = context.spec.scene, [path for paths in one.expected.values() for path in paths]
     if (inputs := look_at_inputs(scene)).lost:
         wait_until(lambda: not look_at_inputs(scene).lost, _SAVING_S)
         inputs = look_at_inputs(scene)
+    trouble = context.disks.away_since(time.monotonic() - _SAVING_S) if inputs.lost else None
+    if paths and frame_bytes:  # room that is made now spares a try that would fail at its very end
+        _lack_of_room(context, paths[:1], frame_bytes, by_writing=False)
+    others = _claim_files(context, one)
+    if one.claim.unprotected and one.claim.unprotected[1].errno in (errno.ENOSPC, errno.EDQUOT):
+        trouble = trouble or _lack_of_room(context, one.claim.unprotected[:1], frame_bytes, by_writing=True)
     named = named_output.files_there(context.shot, one.item.frames)
-    return Before(
-        stamps([one.log, *named, *(path for paths in one.expected.values() for path in paths)]),
-        inputs,
-        context.disks.away_since(time.monotonic() - _SAVING_S) if inputs.lost else None,
-    )
+    return Before(stamps([one.log, *named, *paths]), inputs, trouble, others)
 
 
 def _note_changed_inputs(context: Context, one: Try) -> None:
@@ -145,11 +178,8 @@ def _paths(shot: Shot, one: Try, frame: int, files: Sequence[LoggedFile]) -> Seq
     expected = one.expected[frame]
     if shot.spec.outputs is not None or not files:  # --output overrules the log
         return expected
-    logged = [shot.absolute(file.path) for file in files]
-    # One picture makes a renderer skip the frame, whatever else is missing.
-    was_skipped = any(file.skipped and shot.absolute(file.path) in expected for file in files)
-    more = expected if was_skipped else _written(one, expected)
-    return sorted(dict.fromkeys([*logged, *more]), key=lambda path: path not in expected[:1])
+    paths = [*(shot.absolute(file.path) for file in files), *_written(one, expected)]
+    return sorted(dict.fromkeys(paths), key=lambda path: path not in expected[:1])
 
 
 def look_for_saved(context: Context, one: Try) -> tuple[dict[int, FrameCheck], int]:
@@ -171,6 +201,7 @@ def look_for_saved(context: Context, one: Try) -> tuple[dict[int, FrameCheck], i
             return found, at  # it may still be being written
         if not check.failure:
             flush_files(paths)
+            one.claim.accept(expected)
             found[frame] = check
     return found, len(frames)
 
@@ -187,7 +218,7 @@ def _as_reported(shot: Shot, one: Try, ended: messages.Ended) -> Evidence:
         interruption=ended.card_fault or ended.free_retry,
         may_be_wrong=bool(ended.card_fault or (outcome.failure and outcome.code is not Ending.TAKEN_AWAY)),
         expected=one.expected,
-        before=one.before.files,
+        may_keep=one.may_keep,
         skipped=frozenset(shot.absolute(file.path) for file in ended.files if file.skipped),
         files_before_failure={
             frame: len(files) for frame, files in logged.items() if not any(x.after_failure for x in files)
@@ -207,8 +238,10 @@ def _check_files(context: Context, one: Try, tried: Evidence, ended: messages.En
         if earlier and stamps(paths) == {file.path: (file.size, file.mtime_ns) for file in earlier.files}:
             checks[frame] = earlier
         elif paths and (tried.ran_well or any(map(os.path.exists, paths))):
-            since = tried.started_at if may_pass and tried.skipped.isdisjoint(paths) else None
-            pending[frame] = context.checker.check(paths, since, one.before.files, preview=may_pass)
+            since = tried.started_at if tried.skipped.isdisjoint(paths) else None
+            pending[frame] = context.checker.check(
+                paths, since, one.before.files, may_pass, is_patient=may_pass
+            )
     for frame, future in pending.items():
         checks[frame] = future.result()
         if not checks[frame].failure:  # the files may be in memory alone, and the journal is about to vouch
@@ -229,9 +262,9 @@ def _tend_copy(context: Context, copy: str) -> str | None:
 
 
 def look_after(
-    context: Context, one: Try, failure: str | None, last_done: Verdict
-) -> tuple[Evidence, Trouble | None]:
-    """The evidence, and the trouble with a disk that would explain a failure. `failure` overrules the log."""
+    context: Context, one: Try, failure: str | None, last_done: Verdict, spared: Collection[int]
+) -> tuple[Evidence, Settled, Trouble | None]:
+    """Judge the try and settle its files. `failure` overrules the log. A trouble explains a failure."""
     assert one.ended
     tried = _as_reported(context.shot, one, one.ended)
     tried = tried._replace(failure=failure or tried.failure)
@@ -240,15 +273,14 @@ def look_after(
         tried = tried._replace(failure=named_output.lack(context.shot, one.item.frames, one.before.files))
     if (copy := context.spec.scene.frozen) and (damage := _tend_copy(context, copy)):
         tried = tried._replace(failure=damage)
-    checks = _check_files(context, one, tried, one.ended)
+    tried = tried._replace(checks=(checks := _check_files(context, one, tried, one.ended)))
     trouble = None
     if not tried.interruption and (tried.failure or any(check.failure for check in checks.values())):
         paths = [file.path for check in checks.values() for file in check.files]
         paths = paths or [*one.expected[one.item.frames[0]]] or [*last_done.files]
-        folders = dict.fromkeys(map(os.path.dirname, paths)) or [context.spec.folder]
         one.last_error = _last_error(log_tail := _log_tail(one))
-        trouble = context.disks.away_since(one.since or 0) or lack_of_room(
-            folders, sum(last_done.sizes), log_tail
+        trouble = context.disks.away_since(one.since or 0) or _lack_of_room(
+            context, paths, sum(last_done.sizes), speaks_of_a_full_disk(log_tail)
         )
-    moved = frozenset(path for check in checks.values() for path in check.broken if move_aside(path))
-    return tried._replace(checks=checks, moved=moved), trouble
+    judged = judge(tried, len(last_done.files), context.shot.launch.prepared.profile.advice.overwrite)
+    return tried, settle(context.keeper, one.claim, tried, judged, spared), trouble

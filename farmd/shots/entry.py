@@ -5,7 +5,7 @@ runner then saves the new summary here. So a command holds even if no runner is 
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from farmd.protocol import UsageError
 from farmd.render.rules.entries import Action, Request
@@ -52,14 +52,29 @@ class Entry(NamedTuple):
         return -self.summary.priority, self.number
 
 
-def find(entries: Sequence[Entry], text: str) -> Entry:
-    """By its id, its name, or the start of its id, in that order. Raises UsageError."""
+class _Named(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+
+
+Named = TypeVar("Named", bound=_Named)
+
+
+def matching(shots: Sequence[Named], text: str) -> list[Named]:
+    """By the id, the name, or the start of the id, in that order."""
     typed = text.strip().lower()
-    found = (
-        [each for each in entries if each.id == typed]
-        or [each for each in entries if each.name == text]
-        or [each for each in entries if typed and (each.name.lower() == typed or each.id.startswith(typed))]
+    return (
+        [each for each in shots if each.id == typed]
+        or [each for each in shots if each.name == text]
+        or [each for each in shots if typed and (each.name.lower() == typed or each.id.startswith(typed))]
     )
+
+
+def find(entries: Sequence[Entry], text: str) -> Entry:
+    """Raises UsageError."""
+    found = matching(entries, text)
     if not found:
         raise UsageError(f"you have no shot {text!r}; `farmd shots` lists them")
     if len(found) > 1:

@@ -56,6 +56,12 @@ def paint(frame, plan):
         file.write(spoiled.get(action, data))
     if action == "crash":
         os._exit(139)
+    if action == "regret":
+        sys.exit(1)
+    if action == "late":
+        open("late", "w").close()
+        while not os.path.exists("go"):
+            time.sleep(0.02)
 
 
 def frames():

@@ -37,6 +37,8 @@ class Studio:
     def __init__(self, farm, tmp_path):
         self.farm, self.folder = farm, tmp_path / "prójekt 1"
         self.folder.mkdir()
+        if farm:  # shots note there what they replace, and give it up for room
+            farm.env |= dict.fromkeys(("XDG_STATE_HOME", "LOCALAPPDATA"), str(tmp_path / "state"))
 
     @staticmethod
     def line(options, *rules):

@@ -1,5 +1,6 @@
 """Real Blender, on simulated cards and the CPU."""
 
+import os
 import subprocess
 
 import pytest
@@ -95,6 +96,7 @@ def test_the_scene_gives_the_frames_and_a_placeholder_is_no_picture(studio, whol
     )
     studio.picture(2).parent.mkdir()
     studio.picture(2).touch()
+    os.utime(studio.picture(2), (0, 1e9))
     result = render("--retries", "0", "--gpus", "1")
     assert (result.returncode, studio.done, "3 of 3 done;" in result.stderr) == (0, "1-3", True), (
         result.stderr
@@ -110,14 +112,13 @@ def test_the_scene_gives_the_frames_and_a_placeholder_is_no_picture(studio, whol
     assert studio.picture(3).exists()
 
 
-def test_a_frame_that_blender_skips_is_not_done_without_its_other_view(studio, whole_blender):  # noqa: F811
+def test_a_frame_that_blender_would_skip_is_rendered_if_it_lacks_its_other_view(studio, whole_blender):  # noqa: F811
     render = scene_with(studio, whole_blender, "s.render.use_multiview, s.render.use_overwrite = True, False")
     assert render("--frames", "1").returncode == 0
     left, right = sorted(studio.folder.glob("out/*"))
     right.unlink()
     result = render("--frames", "1", "--resume", "--retries", "0")
-    assert (result.returncode, f"{right} was not written, since" in result.stderr) == (1, True), result.stderr
-    assert list(studio.folder.glob("out/*")) == [left]
+    assert (result.returncode, sorted(studio.folder.glob("out/f*"))) == (0, [left, right]), result.stderr
 
 
 LAYERED_NODE = """

@@ -11,6 +11,7 @@ import pytest
 
 from farmd.protocol import UsageError
 from farmd.render.pictures import movie
+from farmd.render.undo.keeper import Keeper
 from tests.render.studio import Studio, ending
 from tests.support.blender import ON_CPU, small_scene, whole_blender  # noqa: F401
 from tests.support.chat import Chat
@@ -38,7 +39,8 @@ def flat(path, colour, size=(16, 16)):
 
 def make(path, pictures, fps=24, env=os.environ):
     program("ffmpeg")
-    return movie.make(movie.Request(str(path), fps, list(enumerate(pictures, -1)), dict(env), "key"))
+    frames, keeper = list(enumerate(pictures, -1)), Keeper("abcdef", "shot", True)
+    return movie.make(movie.Request(str(path), fps, frames, dict(env), "key", keeper))
 
 
 @pytest.mark.parametrize(

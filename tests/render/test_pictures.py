@@ -36,7 +36,7 @@ def test_bad_files_fail_everywhere_and_only_they_are_moved(studio):
     said = result.stderr
     assert (result.returncode, studio.done) == (1, "1-2,4,6-10"), said
     assert re.search(r"frame 3: \S.*f.0003.png is cut short or unreadable", said)
-    assert re.search(r"frame 5: \S.*f.0005.png is left from an earlier render", said)
+    assert re.search(r"frame 5: \S.*f.0005.png was not written", said)
     assert re.search(r"warning: frame 6: .* is black", said)
     assert re.search(r"warning: frame 9: .* bytes, and the frames around it", said)
     assert "frames 2,4 failed at first, and then passed" in said
@@ -75,10 +75,11 @@ def test_resuming_looks_at_the_files_and_crosses_ranges(studio):
     studio.picture(101).unlink()
     studio.picture(102).write_bytes(picture(102)[:200])
     studio.picture(103).write_bytes(retouched := picture(103, side=20))
-    assert (studio.paint("--frames 101-106 --resume").returncode, studio.painted()) == (0, [101, 102])
-    assert studio.picture(103).read_bytes() == retouched
+    assert (studio.paint("--frames 101-106 --resume").returncode, studio.painted()) == (0, [101, 102, 103])
+    assert [path.read_bytes() for path in studio.folder.glob("out/.*/*/replaced/*103.png")] == [retouched]
 
     studio.picture(104).write_bytes(b"")
+    os.utime(studio.picture(104), (0, 1e9))
     result = studio.paint("--frames 100-106 --skip-existing")
     assert (result.returncode, studio.painted(), "kept 5 frames" in result.stderr) == (0, [100, 104], True)
 
@@ -92,6 +93,7 @@ def test_unknown_files_are_called_unchecked_and_a_dry_run_writes_nothing(studio)
 
     said = studio.render("--frames 1").stderr
     assert ("1 of 1 done (1 unchecked)" in said, "name them with --output" in said) == (True, True)
+    assert "there is no undo" in said
     assert [row["checked"] for row in studio.farm.get("/history")] == [False]
 
 
@@ -128,12 +130,14 @@ def test_a_later_run_does_not_take_the_picture_of_a_failed_try(studio):
         "print(f'skipping existing frame \"{path}\"') if os.path.exists(path) "
         "else (n > 1 and print('System is out of GPU memory'), save(path))"
     )
-    options = "--frames 1-3 --retries 0 --output #.png"
-    assert (as_blender(studio, options, code).returncode, studio.done) == (1, "1")
-    result = as_blender(studio, options, code)
-    assert (studio.done, "may be from a try that failed" in result.stderr) == ("1", True), result.stderr
-    (studio.folder / "3.png").write_bytes(picture(3))  # the artist renders this one by hand
-    assert (as_blender(studio, f"{options} --skip-existing", code).returncode, studio.done) == (1, "1,3")
+    options = "--frames 1-3 --retries 0"
+    (studio.folder / "1.png").write_bytes(old := picture(1))
+    for _ in range(2):
+        assert (as_blender(studio, options, code).returncode, studio.done) == (1, "1")
+    assert [path.read_bytes() for path in studio.folder.glob("*.png")] == [old]
+    assert (as_blender(studio, "--frames 1 --retries 0 --fresh", code).returncode) == 0
+    assert (studio.folder / "1.png").read_bytes() == WHOLE
+    assert [path.read_bytes() for path in studio.folder.glob(".*/*/replaced/*")] == [old]
 
 
 @slow

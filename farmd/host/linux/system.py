@@ -49,6 +49,19 @@ def prepare_home(path: str) -> None:
         )
 
 
+def share_like_parent(folder: str) -> None:
+    """Open a new folder to whoever may use the one above it, whatever the umask. Some disks cannot."""
+    parent = os.stat(os.path.dirname(folder))
+    with contextlib.suppress(OSError):
+        os.chown(folder, parent.st_uid if os.geteuid() == 0 else -1, parent.st_gid, follow_symlinks=False)
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
+        try:
+            os.fchmod(descriptor, parent.st_mode & 0o7777)
+        finally:
+            os.close(descriptor)
+
+
 def create_private(path: str) -> int:
     """The descriptor of a new file that only this user and administrators can read."""
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)

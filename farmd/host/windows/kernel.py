@@ -58,6 +58,7 @@ _SIGNATURES = {
         "ResumeThread": "u:p",
         "SetConsoleCtrlHandler": "i:pi",
         "SetEvent": "i:p",
+        "SetFileAttributesW": "i:su",
         "SetInformationJobObject": "i:pipu",
         "SetProcessAffinityMask": "i:pz",
         "TerminateJobObject": "i:pu",

@@ -8,12 +8,13 @@ import errno
 import msvcrt
 import os
 import socket
+import stat
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
 assert sys.platform == "win32"
 
-from farmd.host.windows.kernel import windows_folder
+from farmd.host.windows.kernel import api, windows_folder
 from farmd.protocol import UsageError
 
 BATCH_SUFFIXES = (".bat", ".cmd")
@@ -57,6 +58,12 @@ def prepare_home(path: str) -> None:
         )
     if for_service:
         access.secure_service_folder(path)
+
+
+def share_like_parent(folder: str) -> None:
+    """A new folder inherits its rights here. A name that starts with a dot is hidden, as it is on Linux."""
+    if os.path.basename(folder).startswith("."):
+        api.SetFileAttributesW(folder, stat.FILE_ATTRIBUTE_HIDDEN)
 
 
 def create_private(path: str) -> int:

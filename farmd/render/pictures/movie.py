@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,8 @@ from farmd.host.power import lower_priority
 from farmd.host.system import find_executable
 from farmd.protocol import UsageError
 from farmd.render import channel
+from farmd.render.rules.ranges import format_frames, parse_frames
+from farmd.render.undo.keeper import Keeper
 
 if TYPE_CHECKING:
     from farmd.render.pictures.decoding import Pixels
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 _FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 _LONGEST_SIDE = 16_384  # H.264's limit
 _TRIAL_SIDE, _TRIAL_LIMIT_S = 16, 60
+_COMMENT, _LONGEST_COMMENT = "farmd frames ", 16_000  # Windows limits the length of a command
 
 
 class Request(NamedTuple):
@@ -31,6 +35,7 @@ class Request(NamedTuple):
     pictures: Sequence[tuple[int, str | None]]  # each frame in order, and its picture if it has one
     env: Mapping[str, str]
     key: str  # part of each draft's name, so that no other shot's drafts are cleared away
+    keeper: Keeper  # of the movie that it replaces
 
 
 class Result(NamedTuple):
@@ -38,6 +43,7 @@ class Result(NamedTuple):
     holes: tuple[int, ...] = ()
     resized: tuple[int, ...] = ()
     was_killed: bool = False  # so another try may well succeed
+    replaced: tuple[str, ...] = ()
 
 
 def _rate(fps: float) -> str:
@@ -94,6 +100,26 @@ def check(path: str, env: Mapping[str, str]) -> None:
         raise UsageError(f"{command[0]} cannot make {path}: {_complaint(trial.stderr, trial.returncode)}")
 
 
+def frames_of(path: str, env: Mapping[str, str]) -> list[int] | None:
+    """The frames that a movie of farmd's names in its comment, which follows it through copies and undo."""
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired, UsageError):
+        source = "-f", str(_format(path)), "-i", f"file:{path}"
+        command = [
+            find_executable("ffmpeg", env),
+            "-nostdin",
+            "-v",
+            "error",
+            *source,
+            "-f",
+            "ffmetadata",
+            "-",
+        ]
+        said = subprocess.run(command, env=env, capture_output=True, timeout=_TRIAL_LIMIT_S).stdout
+        if found := re.search(rf"(?im)^comment={_COMMENT}(.+)", said.decode(errors="replace")):
+            return parse_frames(found[1].strip())
+    return None
+
+
 class _Reel:
     """The pictures in order and of one size. A hole shows the picture before it, so the timing is kept."""
 
@@ -133,6 +159,8 @@ def _encode(request: Request, reel: _Reel, draft: str) -> Result | None:
     command = _command(request.path, request.fps, first.shape[1], first.shape[0], request.env)
     if _format(request.path) in ("mp4", "mov"):
         command += ["-movflags", "+faststart"]  # it then plays while it downloads
+    if len(frames := format_frames(frame for frame, _ in request.pictures)) <= _LONGEST_COMMENT:
+        command += ["-metadata", f"comment={_COMMENT}{frames}"]
     with tempfile.TemporaryFile() as said:
         ffmpeg = subprocess.Popen(
             [*command, f"file:{draft}"], stdin=subprocess.PIPE, stdout=said, stderr=said, env=request.env
@@ -171,13 +199,17 @@ def make(request: Request) -> Result:
         if failure := _encode(request, reel, draft):
             return failure
         flush_files([draft])
+        if os.path.isfile(path):
+            request.keeper.displace(path)
         os.replace(draft, path)
         flush_folder(os.path.dirname(path))
     except OSError as error:
         return Result(f"{error.filename2 or error.filename or path}: {error.strerror}")
     finally:
         remove_drafts(path, request.key)
-    return Result(None, tuple(reel.holes), tuple(reel.resized))
+    return Result(
+        None, tuple(reel.holes), tuple(reel.resized), replaced=tuple(request.keeper.replaced & {path})
+    )
 
 
 def main() -> None:

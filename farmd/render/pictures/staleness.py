@@ -22,6 +22,11 @@ def _clock_ahead_s(folder: str, _minute: int) -> float:
     return 0
 
 
+def age_s(folder: str, dated_at: float) -> float:
+    """How long ago a time was, by the clock that dates the files in this folder."""
+    return time.time() + _clock_ahead_s(folder, int(time.monotonic() / _CLOCK_KEPT_S)) - dated_at
+
+
 def is_stale(path: str, status: os.stat_result, started_at: float, before: dict[str, Stamp | None]) -> bool:
     """Whether the file is older than the try that began at `started_at`."""
     is_coarse = status.st_mtime_ns % 1_000_000_000 == 0

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from farmd.render.rules.checks import Fingerprint
 from farmd.render.rules.spec import SceneFacts, Spec
 from farmd.states import FrameState, ShotState
 
@@ -43,6 +44,7 @@ class TookStock(NamedTuple):
     scenes: str  # a hash of the scene files' sizes and times
     began_at: float  # of the first run, if this one resumes it
     version: str | None = None  # of the inputs, as in `Verdict`
+    undo_id: str | None = None  # of a foreground run: the first run's id, so that one undo covers them all
 
 
 class Working(NamedTuple):
@@ -77,6 +79,7 @@ class Verdict(NamedTuple):
     log: str | None = None
     files: tuple[str, ...] = ()  # the main picture first
     sizes: tuple[int, ...] = ()
+    fingerprints: tuple[Fingerprint, ...] = ()  # none from 1.0.0 or 1.1.0, or if a file took too long to read
     checked: bool = False
     warnings: tuple[str, ...] = ()  # a done frame with any is suspect
     scene: float | None = None  # when the scene that it was made from was saved
@@ -84,7 +87,7 @@ class Verdict(NamedTuple):
     version: str | None = None  # of all its inputs. None if they are unknown, or it was kept regardless.
     last_error: str | None = None  # from the log of its last failed try, which the daemon never sees
     at: float | None = None
-    untrusted_ns: tuple[int, ...] = ()  # the times of files that a failed try left whole but perhaps wrong
+    untrusted_ns: tuple[int, ...] = ()  # the times of a failed try's whole files, if they were not moved
 
     @property
     def shown(self) -> FrameState:

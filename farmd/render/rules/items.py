@@ -15,13 +15,11 @@ class Item(NamedTuple):
     failures: int = 0
     failed_on: Uuids = ()  # the latest last
     failed_at: float = 0
-    is_untrusted: bool = False  # a failed try may have left a picture that is whole but wrong
+    leaves_copies: bool = False  # the last try may have failed for want of the old files, as its input
 
 
 def items_for(waiting: Iterable[Verdict], chunk: int, stepped: bool) -> Iterator[Item]:
     """In the order given. Only frames with the same past share a chunk."""
-    for (tries, is_untrusted), alike in groupby(
-        waiting, key=lambda each: (each.tries, bool(each.untrusted_ns))
-    ):
+    for tries, alike in groupby(waiting, key=lambda each: each.tries):
         for frames in chunks([each.frame for each in alike], chunk, stepped):
-            yield Item(frames, tries, is_untrusted=is_untrusted)
+            yield Item(frames, tries)
