@@ -45,8 +45,8 @@ def load(path):
 def run(source, name):
     try:
         exec(compile(source, name, "exec"), {"__name__": "__main__", "__file__": name})
-    except Exception:
-        sys.excepthook(*sys.exc_info())
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__.tb_next)  # without this function's frame
         if status_after_exception:
             print(f"\nError: script failed, file: '{name}', exiting.", file=sys.stderr)
             sys.exit(status_after_exception)

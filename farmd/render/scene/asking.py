@@ -15,6 +15,7 @@ from farmd.wrapper.task import PreparedTask
 _STOPS = {
     Stop.RENDERS: "the command's script renders by itself",
     Stop.ACTS: "the command's script saves, exports or starts another program, which asking does not allow",
+    Stop.NEEDS_CARD: "the command's script looks for a card, and failed without one when the scene was asked",
 }
 
 
@@ -62,6 +63,8 @@ def _bar_to_baking(scene: Scene, command: FrameCommand, is_live: bool) -> str | 
         return "with --live"
     if not command.has_one_scene:
         return "with a scene for each frame"
+    if scene.stopped is Stop.NEEDS_CARD:
+        return "for a script that needs a card"
     # The bake would run the script, and its caches would come too late for the script's own work.
     is_scripts_job = scene.stopped is Stop.RENDERS or not command.starts_a_render
     return "for a script that renders or exports by itself" if is_scripts_job else None
@@ -85,7 +88,7 @@ def facts_of(
     warnings = accepted(_faults(answer, command, is_live), accept)
     if scene is None:
         return SceneFacts(files, watched=files, warnings=tuple(warnings))
-    if scene.stopped is Stop.ACTS and command.starts_a_render:
+    if scene.stopped and scene.stopped is not Stop.RENDERS and command.starts_a_render:
         warnings.append(f"{answer.why_no_frames}, so what it does to the scene after that was not checked")
     facts = SceneFacts(
         files,

@@ -43,6 +43,7 @@ class Stop(StrEnum):
 
     RENDERS = "renders"
     ACTS = "acts"
+    NEEDS_CARD = "needs_card"
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,8 @@ def test_each_fault_is_refused_until_it_is_accepted(blender, monkeypatch, tmp_pa
 def test_a_script_is_asked_with_its_changes_and_without_its_writing(blender):
     Path("helper.py").write_text("NAME = open('name.txt').read()")
     Path("name.txt").write_text("take2")
-    script = "sys.path.append('.'); import helper; os.makedirs('new/dir'); open('notes', 'w').write('x');"
+    script = "sys.path.append('.'); import helper, tempfile; os.makedirs('new/dir'); open('notes', 'w').write('x');"
+    script += "d = tempfile.TemporaryDirectory(); open(d.name + '/a', 'w').close(); d.cleanup();"
     Path("setup.py").write_text(f"{SCENE}{script} s.frame_end = 2; s.render.filepath = '//' + helper.NAME")
     shot, inputs, _, fetched = plan("", *blender, "turntable.blend", "-P", "setup.py")
     assert (shot.frames, shot.files(2), shot.spec.warm) == ([1, 2], [os.path.abspath("take20002.png")], True)
@@ -87,9 +88,7 @@ def test_a_script_is_asked_with_its_changes_and_without_its_writing(blender):
 
 
 @only_once
-def test_a_texture_that_a_script_loads_is_watched_since_its_copy_would_not_be_read(
-    blender, monkeypatch, tmp_path
-):
+def test_a_texture_that_a_script_loads_is_watched(blender, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     Path("extra.png").touch()
     script = SCENE + "bpy.data.images.load(os.path.abspath('extra.png'))"
@@ -124,6 +123,13 @@ def test_a_script_that_renders_by_itself_is_checked_too(blender):
 def test_an_exception_is_refused_with_its_line(blender):
     with pytest.raises(UsageError, match=r"KeyError: .*Camra.*line 1"):
         plan("", *blender, "turntable.blend", "--python-expr", SCENE + "s.camera = s.objects['Camra']")
+
+
+@only_once
+def test_a_script_that_fails_for_lack_of_a_card_is_left_to_the_render(blender):
+    script = SCENE + "os.environ['FARMD_GPU_INDEXES']"
+    spec = plan("--frames 1", *blender, "turntable.blend", "--python-expr", script).shot.spec
+    assert (spec.warm, len(spec.scene.warnings)) == (False, 1)
 
 
 @only_once

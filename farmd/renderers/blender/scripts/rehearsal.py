@@ -15,10 +15,11 @@ import shutil
 import sys
 import tempfile
 import threading
+import types
 
 import bpy
 
-from .blame import is_scripts_frame, scripts_error
+from .blame import is_scripts_frame, scripts_error, speaks_of_cards
 from .inputs import scene_inputs
 from .script_parts import script_in
 
@@ -39,7 +40,7 @@ class Rehearsal:
     def __init__(self):
         self.stopped, self.has_baked = None, False
         self.unwritten, self._read, self._as_loaded = set(), set(), set()
-        self._is_over = False
+        self._is_over, self._code = False, []
         self._scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="farmd-ask-")
 
     def is_scripts_doing(self):
@@ -74,6 +75,8 @@ class Rehearsal:
 
     def fail(self, line):
         sys.stdout = sys.__stdout__  # at an exception, Blender collects the text in a stream of its own
+        if any(map(speaks_of_cards, self._code)):
+            self.stop("needs_card")
         if self.unwritten or self.has_baked:  # it may have missed what it thought it had made
             self.stop("acts")
         print("\nFARMD_SCENE " + json.dumps({"error": f"the command's script failed: {line}"}), flush=True)
@@ -92,15 +95,17 @@ class Rehearsal:
         self.stop("acts")
 
     def on_event(self, event, details):
-        if event == "open" and self.is_scripts_doing() and self._is_kept(details[0]):
+        if event == "exec" and isinstance(details[0], types.CodeType):
+            self._code.append(details[0])
+        elif event == "open" and self.is_scripts_doing() and self._is_kept(details[0]):
             if details[2] & (os.O_WRONLY | os.O_RDWR):
                 self.stop("acts")
             self._read.add(os.path.abspath(os.fsdecode(details[0])))
         elif EFFECTS.match(event) and self.is_scripts_doing():
-            is_in_scratch = event.startswith(("os.mkdir", "os.r", "shutil.rm")) and not self._is_kept(
-                details[0]
-            )
-            if not is_in_scratch:
+            # `rmtree` removes each file by its folder's descriptor, once its own event has passed.
+            is_by_descriptor = event in ("os.remove", "os.rmdir") and details[1] not in (None, -1)
+            is_on_a_path = event.startswith(("os.mkdir", "os.r", "shutil.rm"))
+            if not (is_by_descriptor or (is_on_a_path and not self._is_kept(details[0]))):
                 self.stop("acts")
 
     def _pretends(self, path):
