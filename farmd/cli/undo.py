@@ -7,7 +7,7 @@ from farmd.cli.output import local_time
 from farmd.protocol import UnavailableError, UsageError
 from farmd.render.report import count_files
 from farmd.render.rules.state import EXIT_FAILED
-from farmd.render.undo import index, marks, restoring
+from farmd.render.undo import index, restoring
 from farmd.render.undo.aside import KEPT_DAYS
 from farmd.render.undo.index import Noted
 from farmd.shots.entry import Entry, matching
@@ -29,9 +29,7 @@ def _find(entries: Sequence[Entry], text: str) -> Noted:
     if not found:
         raise UsageError(f"no shot {text!r} has anything to bring back; {_NOTHING}")
     found.sort(key=lambda each: -each.at)
-    for each in found:
-        marks.settle_all(each.folders, each.id)
-    useful = [each for each in found if each.is_running or restoring.count_replaced(each)] or found[:1]
+    useful = [each for each in found if each.is_running or restoring.has_any(each)] or found[:1]
     if len(useful) > 1:
         choices = ", ".join(f"{each.id} ({local_time(each.at)})" for each in useful[:_LISTED])
         raise UsageError(

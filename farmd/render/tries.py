@@ -282,5 +282,9 @@ def look_after(
         trouble = context.disks.away_since(one.since or 0) or _lack_of_room(
             context, paths, sum(last_done.sizes), speaks_of_a_full_disk(log_tail)
         )
+        if not trouble and index.was_room_made(one.started_at):
+            trouble = Trouble(
+                "a disk was full", "there is room", lambda: True, for_room=True, has_passed=True
+            )
     judged = judge(tried, len(last_done.files), context.shot.launch.prepared.profile.advice.overwrite)
     return tried, settle(context.keeper, one.claim, tried, judged, spared), trouble

@@ -107,9 +107,14 @@ def test_the_scene_gives_the_frames_and_a_placeholder_is_no_picture(studio, whol
     assert len({row["lease_id"] for row in rows}) < len(rows)  # it stayed loaded
 
     studio.picture(3).unlink()
-    result = render("--skip-existing", "--cold")
+    result = render("--cold")
     assert (result.returncode, "kept 2 frames" in result.stderr) == (0, True), result.stderr
     assert studio.picture(3).exists()
+    studio.picture(1).write_bytes(other := picture(1))
+    assert (render("--frames", "1", "--fresh").returncode, studio.picture(1).read_bytes() != other) == (
+        0,
+        True,
+    )
 
 
 def test_a_frame_that_blender_would_skip_is_rendered_if_it_lacks_its_other_view(studio, whole_blender):  # noqa: F811
@@ -147,8 +152,11 @@ def test_a_layered_file_that_blender_cannot_write_fails_the_frame(studio):
 def test_skip_existing_expects_no_file_from_a_node_that_never_runs(studio, setting):
     render = scene_with(studio, program("blender"), LAYERED_NODE + setting)
     studio.picture(1).parent.mkdir()
-    studio.picture(1).write_bytes(retouched := picture(1))
-    result = render("--frames", "1", "--skip-existing")
+    studio.picture(1).write_bytes(retouched := picture(1, side=32))
+    studio.picture(2).write_bytes(picture(2, side=16))
+    result = render("--frames", "1-2", "--skip-existing")
+    assert "f.0002.png has 16 by 16 pixels" in result.stderr
+    assert studio.picture(2).read_bytes()[16:24] == retouched[16:24]  # the width and the height
     assert (result.returncode, studio.picture(1).read_bytes()) == (0, retouched), result.stderr
 
 

@@ -145,6 +145,21 @@ def test_a_picture_made_long_after_the_kill_stays(path):
     assert (undo().restored, path.read_text()) == ([str(path)], "old")
 
 
+def test_undo_after_a_kill_names_the_picture_that_it_puts_back(path):
+    dying(0, path, "hold")
+    assert (undo().restored, path.read_text()) == ([str(path)], "old")
+
+
+@pytest.mark.skipif(os.name == "nt" or os.geteuid() != 0, reason="only root can give a file to another user")
+@pytest.mark.parametrize(("owner", "left"), [(4321, "old"), (0, "new")])
+def test_another_users_mark_speaks_only_for_her_own_file(path, owner, left):
+    dying(0, path, "hold")
+    os.chown(the_mark(path.parent), 4321, -1)
+    os.chown(path, owner, -1)
+    Keeper(OTHER, "next", True).prepare([str(path)])
+    assert (path.read_text(), contents(path.parent)) == (left, ["new", "old"])
+
+
 def test_every_version_can_be_had_through_undo(path):
     replace(path, "first")
     replace(path, "redone")

@@ -106,6 +106,20 @@ def test_a_full_output_disk_is_a_pause_and_uses_no_retry(night):
         assert tries(night, shot) == [1] * 3
 
 
+def test_what_is_kept_for_undo_is_given_up_before_a_shot_pauses(night):
+    with small_disk(out := night.folder / "out", 8):
+        night.picture(9).write_bytes(bytes(4 << 20))
+        night.shots("wait", earlier := night.submit_painter("--frames 9"))
+        night.plan(f2=["hold"])
+        shot = night.submit_painter("--frames 1-3 --gpus 1 --retries 0")
+        night.reaches(shot, frames_done=1)
+        until((night.folder / "tries-2").exists)
+        fill(out)
+        night.touch("go")
+        assert earlier in night.shots("wait", shot)
+        assert (tries(night, shot), list(out.glob(".*"))) == ([1] * 3, [])
+
+
 def test_wait_names_a_full_queue_disk_and_nothing_is_lost(night):
     with small_disk(night.queue, 8):
         shot = night.submit("--frames 1-3 --gpus 1", "hold")

@@ -8,6 +8,7 @@ import json
 import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from farmd.host.system import prepare_home, user_home
@@ -17,6 +18,7 @@ from farmd.render.undo.aside import Batch, Kind
 from farmd.render.undo.owners import Process, is_running_here
 
 _ENDING = ".jsonl"
+_ROOM_MADE = "room-made"  # an empty file, dated to when something was last given up for room
 
 
 class Noted(NamedTuple):
@@ -94,6 +96,13 @@ def clear_expired() -> None:
                     os.remove(_path(shot))
 
 
+def was_room_made(since: float) -> bool:
+    """By any try of the user's shots. Another that has met the same full disk then finds room there."""
+    with contextlib.suppress(OSError):
+        return since <= os.path.getmtime(os.path.join(_folder(), _ROOM_MADE)) <= time.time()
+    return False
+
+
 def make_room(folder: str, has_room: Callable[[], bool], shot: str) -> list[str]:
     """Give up what the user's shots keep on this folder's disk, oldest first. Gives those shots' titles."""
     found = []
@@ -105,7 +114,9 @@ def make_room(folder: str, has_room: Callable[[], bool], shot: str) -> list[str]
     titles = []
     for _, place, batch, title in sorted(found):
         # Or a try that fills the disk and fails would make room for itself for ever.
-        if (batch.shot, batch.kind) != (shot, Kind.FAILED):
+        if (batch.shot, batch.kind) != (shot, Kind.FAILED) and os.access(batch.path, os.W_OK):
+            with contextlib.suppress(OSError):
+                Path(_folder(), _ROOM_MADE).touch()
             aside.give_up(place, batch)
             titles += [title] * (not os.path.lexists(batch.path))
             if has_room():

@@ -153,6 +153,7 @@ def reject(mark: Mark, is_broken: bool = False) -> str | None:
 class _Found(NamedTuple):
     data: bytes
     touched_at: float
+    user: int
     mark: Mark | None = None  # None if it is being written, or a power cut has emptied it
     process: Process | None = None
     lease: str | None = None
@@ -161,7 +162,8 @@ class _Found(NamedTuple):
 def _read(base: str, file: str) -> _Found:
     """Raises OSError."""
     with open(file, "rb") as opened:
-        found = _Found(opened.read(_MOST_BYTES), os.fstat(opened.fileno()).st_mtime)
+        status = os.fstat(opened.fileno())
+        found = _Found(opened.read(_MOST_BYTES), status.st_mtime, status.st_uid)
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         fields = json.loads(found.data)
         parts = [os.fsdecode(part.encode(errors="surrogateescape")) for part in fields["name"]]
@@ -180,8 +182,11 @@ def _is_live(base: str, file: str, found: _Found) -> bool:
 
 
 @contextlib.contextmanager
-def _turn_to_settle(base: str, file: str) -> Iterator[bool]:
-    """The second of two processes would take the picture that the first has put back for a failed one."""
+def _turn_to_settle(base: str, file: str) -> Iterator[int | None]:
+    """The second of two processes would take the picture that the first has put back for a failed one.
+
+    Gives this user's number on that disk, or None if it is another's turn.
+    """
     token = f"{file}-settling"
     with contextlib.suppress(FileNotFoundError):
         if age_s(base, os.stat(token).st_mtime) > _MOMENT_S:
@@ -189,10 +194,10 @@ def _turn_to_settle(base: str, file: str) -> Iterator[bool]:
     try:
         open(token, "xb").close()
     except FileExistsError:
-        yield False
+        yield None
         return
     try:
-        yield True
+        yield os.stat(token).st_uid
     finally:
         os.remove(token)
         aside.tidy(base)
@@ -205,13 +210,15 @@ def _settle(base: str, path: str, shot: str) -> bool:
         found = _read(base, file)
         if _is_live(base, file, found):
             return False
-        with _turn_to_settle(base, file) as has_turn:
-            if not has_turn or _read(base, file).data != found.data:
+        with _turn_to_settle(base, file) as user:
+            if user is None or _read(base, file).data != found.data:
                 return False
-            written_at = os.path.getmtime(path) if os.path.isfile(path) else 0
+            status = os.stat(path) if os.path.isfile(path) else None
+            written_at = status.st_mtime if status else 0
             mark = found.mark or Mark(base, path, shot, had_old=written_at < found.touched_at)
-            # A file from long after the mark's last sign of life is somebody's later work.
-            (accept if written_at > found.touched_at + SILENT_S else reject)(mark)
+            # A file from long after the mark's last sign of life, or of another user, is not the try's.
+            is_later = written_at > found.touched_at + SILENT_S
+            (accept if is_later or (status and found.user not in (user, status.st_uid)) else reject)(mark)
     except (FileNotFoundError, NotADirectoryError):
         return not os.path.lexists(file)
     return True
@@ -224,11 +231,17 @@ def is_taken(path: str, shot: str) -> bool:
     return not all(_settle(base, path, shot) for base in marked)
 
 
+def pending_in(folders: Iterable[str]) -> list[str]:
+    """The files whose old versions are away for a try."""
+    places = ((folder, os.path.join(folder, aside.NAME, _PENDING)) for folder in folders)
+    return [os.path.join(folder, name) for folder, place in places for name in aside.names_in(place)]
+
+
 def settle_all(folders: Iterable[str], shot: str) -> None:
     """Settle what killed processes have left for the files in these folders, as far as this user may."""
     for base in {base for folder in folders for base in bases(folder)}:
         hidden = os.path.join(base, aside.NAME)
-        paths = {os.path.join(base, name) for name in aside.names_in(os.path.join(hidden, _PENDING))}
+        paths = set(pending_in([base]))
         for name in aside.names_in(hidden):
             with contextlib.suppress(OSError):
                 if name.endswith(_ENDING) and (mark := _read(base, os.path.join(hidden, name)).mark):

@@ -26,13 +26,19 @@ def count_replaced(noted: Noted) -> int:
     return len(_replaced(noted))
 
 
+def has_any(noted: Noted) -> bool:
+    return bool(_replaced(noted) or marks.pending_in(noted.folders))
+
+
 def undo(noted: Noted) -> Undone:
     """Each file's earliest version comes back. After a kill, the same call does the rest."""
+    pending = marks.pending_in(noted.folders)
     marks.settle_all(noted.folders, noted.id)
+    put_back = sorted(set(pending).difference(marks.pending_in(noted.folders)))
     kept = _replaced(noted)
     first = min((batch.number for _, batch, _ in kept), default=0)
     keeper = Keeper(secrets.token_hex(6), f"undo of {noted.name}", is_submitted=False)
-    done = Undone([], [], keeper, sum(batch.number > first for _, batch, _ in kept))
+    done = Undone(put_back, [], keeper, sum(batch.number > first for _, batch, _ in kept))
     for folder, batch, name in (each for each in kept if each[1].number == first):
         path = os.path.join(folder, name)
         try:
@@ -46,4 +52,4 @@ def undo(noted: Noted) -> Undone:
             aside.tidy(folder, noted.id, os.path.basename(batch.path))
         except OSError as error:
             done.left.append((path, error.strerror or str(error)))
-    return done
+    return done._replace(restored=list(dict.fromkeys(done.restored)))
