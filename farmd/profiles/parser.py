@@ -37,7 +37,7 @@ _FRAME_PLACEHOLDERS = ("start", "end", "step", "count")
 _CHOICES = {"mask": MASKS, "position": POSITIONS, "relink": RELINKS}
 _NOT_KEYS = ("name", "launchers", "isolated", "hidden_program")
 _MAX_ITEMS = 500
-_MAX_PROBE_CHARS = 4 * MAX_TEXT_CHARS
+_LONG_SCRIPTS, _MAX_SCRIPT_CHARS = ("probe.script", "bake.script"), 4 * MAX_TEXT_CHARS
 
 _Table = TypeVar("_Table", Profile, GpuRule, Frames, Frozen, LogPatterns, Probe, Warm, Bake, Advice, Launcher)
 
@@ -160,7 +160,7 @@ def _entries(key: str, table: object) -> list[tuple[str, Any]]:
 def _text(key: str, value: object) -> str:
     if not isinstance(value, str) or not value or "\0" in value:
         raise _MistakeError(key, f'needs text in quotes, like "1", not {value!r:.60}')
-    if len(value) > (most := _MAX_PROBE_CHARS if key == "probe.script" else MAX_TEXT_CHARS):
+    if len(value) > (most := _MAX_SCRIPT_CHARS if key in _LONG_SCRIPTS else MAX_TEXT_CHARS):
         raise _MistakeError(key, f"is too long; the limit is {most:,} characters")
     return value
 

@@ -20,6 +20,7 @@ from farmd.host.system import find_executable, lock_exclusively
 from farmd.profiles.arguments import CommandLine, with_args
 from farmd.profiles.model import Profile
 from farmd.profiles.output import OutputReader
+from farmd.profiles.scripts import in_variables
 from farmd.protocol import UnavailableError
 from farmd.render import frozen
 from farmd.render.child import Child, Gone
@@ -57,7 +58,9 @@ def key_of(spec: Spec) -> str:
         program = os.stat(_program(spec))
         build = [program.st_size, program.st_mtime_ns]
     surroundings = [spec.folder, spec.env] if line.has_script() else None  # a script may read them
-    facts = json.dumps([argv, build, surroundings, profile.bake], sort_keys=True)
+    # The copy does not stand for the watched files, so such a bake is never another shot's.
+    watched = [spec.id, spec.scene.saved_at] if spec.scene.watched else None
+    facts = json.dumps([argv, build, surroundings, watched, profile.bake], sort_keys=True)
     return hashlib.sha256(facts.encode()).hexdigest()
 
 
@@ -124,7 +127,8 @@ def _launch(spec: Spec, profile: Profile, folder: str) -> Launch:
     argv = with_args(
         profile, [with_numbers(word, range(first, first + 1)) for word in words], profile.bake.args
     )
-    ours = {"FARMD_SCRIPT": profile.bake.script, _FOLDER_VARIABLE: folder, "CUDA_VISIBLE_DEVICES": ""}
+    ours = in_variables("FARMD_SCRIPT", profile.bake.script)
+    ours |= {_FOLDER_VARIABLE: folder, "CUDA_VISIBLE_DEVICES": ""}
     try:
         program = _program(spec)
     except OSError as error:

@@ -6,6 +6,7 @@ from farmd.protocol import TryAgainError
 from farmd.render.frozen import SceneChangedError, freeze
 from farmd.render.pictures.files import stamps
 from farmd.render.scene.planning import Plan
+from farmd.render.scene.refusals import UNBAKED, SceneFault, accepted
 from farmd.render.shot import Shot
 
 _MOST_PLANS = 5
@@ -24,6 +25,10 @@ def sealed(plan: Plan, plan_again: Callable[[], Plan], say: Callable[[str], None
             say(f"{error}, so the scene is asked again")
             plan = plan_again()
             continue
+        if scene.bakes and not scene.frozen:
+            why = f"{', '.join(scene.bakes)} must be baked, and farmd bakes only a scene that it has frozen"
+            warnings = accepted([SceneFault(UNBAKED, f"{why}; bake it and save")], shot.spec.accept)
+            scene = scene._replace(bakes=(), warnings=(*scene.warnings, *warnings))
         saved_at = max((stamp.mtime_ns / 1e9 for stamp in found if stamp), default=None)
         spec = shot.spec._replace(
             scene=scene._replace(saved_at=saved_at, watched=(*scene.watched, *plan.fetched))

@@ -105,7 +105,15 @@ def test_the_webhooks_events():
 
 
 def test_every_key_of_a_profile():
-    tables = model.Profile, model.GpuRule, model.Frames, model.LogPatterns, model.Probe, model.Warm
+    tables = (
+        model.Profile,
+        model.GpuRule,
+        model.Frames,
+        model.LogPatterns,
+        model.Probe,
+        model.Warm,
+        model.Bake,
+    )
     keys = {key for table in tables for key in table._fields}
     filled_in_by_farmd = {"name", "launchers", "isolated", "hidden_program"}
     assert keys - filled_in_by_farmd <= {span.strip("[]") for span in spans(prose("renderers.md"))}

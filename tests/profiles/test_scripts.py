@@ -54,7 +54,7 @@ def test_a_missing_shared_file_is_named(folder):
         profile_of("own", folders=[folder])
 
 
-@pytest.mark.parametrize("part", ["probe", "warm"])
+@pytest.mark.parametrize("part", ["probe", "warm", "bake"])
 def test_blenders_script_files_define_no_name_twice(part):
     body = ast.parse(getattr(profile_of("blender"), part).script).body
     names = [node.name for node in body if isinstance(node, ast.FunctionDef)]

@@ -55,6 +55,14 @@ def cloth_on_disk():
     return thing
 
 
+def cloth_with_a_lost_bake():
+    """It is renamed afterwards, and its files have the old name."""
+    thing = cloth_on_disk()
+    if not is_baked:
+        bake(thing)
+    return thing
+
+
 def soft_body():
     thing = grid()
     body = thing.modifiers.new("Soft", "SOFT_BODY")
@@ -279,7 +287,8 @@ PLACES = [hidden_object, hidden_modifier, hidden_collection, instanced, shown_by
 PLACES += [hidden_proxy, linked, overridden, in_set]
 IDLE = [baked_before, unused, switched_off, excluded]
 MOVED = [cloth, *[zone] * HAS_ZONES]
-TILES = [(kind, place) for place in IDLE + PLACES for kind in MOVED] + [(kind, in_view) for kind in KINDS]
+TILES = [(cloth_with_a_lost_bake, in_view)]  # first, since a bake fills the caches of all that is there
+TILES += [(kind, place) for place in IDLE + PLACES for kind in MOVED] + [(kind, in_view) for kind in KINDS]
 TILES += [(particles, linked), (hair, instanced)]
 
 
@@ -330,7 +339,7 @@ for folder, is_baked in ("raw", False), ("baked", True):
         x = number * TILE_M
         things.append(kind())
         things[-1].name = f"{kind.__name__} {place.__name__}"
-        if place == baked_before:  # these come first, since a bake fills the caches of all that is there
+        if place == baked_before:
             bake(things[-1])
     for thing in scene.objects:  # so that no tile shows in another
         thing.visible_shadow = thing.visible_diffuse = False

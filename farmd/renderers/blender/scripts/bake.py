@@ -64,6 +64,19 @@ class Progress:
         self.passed += 1
 
 
+def prepare_cache(simulation, folder):
+    cache = simulation.store
+    if cache.is_baked:  # its files are lost
+        point_at(cache, folder)
+        with bpy.context.temp_override(point_cache=cache):
+            bpy.ops.ptcache.free_bake()
+    if stays_on_disk(simulation.modifier):
+        point_at(cache, folder)
+        cache.use_disk_cache = True
+    else:
+        leave_real_folder(cache, simulation.modifier)
+
+
 def write_out(simulation, entry):
     folder, cache = os.path.join(BAKED, entry["folder"]), simulation.store
     entry["span"] = span_of(simulation)
@@ -132,11 +145,8 @@ def bake_all():
         os.mkdir(folder := os.path.join(BAKED, entry["folder"]))
         if is_zone(each):
             point_zone_at(each.store, folder)
-        elif stays_on_disk(each.modifier):
-            point_at(each.store, folder)
-            each.store.use_disk_cache = True
         else:
-            leave_real_folder(each.store, each.modifier)
+            prepare_cache(each, folder)
     # A background set comes before the scene that stands on it.
     for home in reversed(scenes_at_work()):
         if own := [pair for pair in pairs if pair[0].scene == home]:

@@ -6,7 +6,7 @@ import re
 
 import bpy
 
-from .paths import all_point_caches, full_path, path_holders
+from .paths import all_point_caches, disk_cache_folder, full_path, path_holders
 
 FOLDER_ATTRIBUTES = ("bake_directory", "cache_directory", "directory")
 
@@ -116,19 +116,9 @@ def companions(owner, path):
     return [path]
 
 
-def disk_cache_folders():
-    """No path names these: they are beside the scene's or the library's file, and named after it."""
-    for cache in all_point_caches():
-        library = cache.id_data.library if cache.use_library_path else None
-        file = full_path(library, "filepath") if library else bpy.data.filepath
-        if cache.use_disk_cache and not cache.use_external and file:
-            folder, name = os.path.split(file)
-            yield os.path.join(folder, "blendcache_" + name.removesuffix(".blend"))
-
-
 def scene_inputs():
     found = {bpy.data.filepath: None}
-    for folder in set(disk_cache_folders()):
+    for folder in set(map(disk_cache_folder, all_point_caches())) - {None}:
         found.update(dict.fromkeys(cache_files_in(folder)))
     for owner, attribute in path_holders():
         files = files_of(owner, attribute)

@@ -87,3 +87,13 @@ def full_path(owner, attribute):
     library = None if isinstance(owner, bpy.types.Library) else owner.id_data.library
     # Blender takes a backslash for a slash, so that a scene from Windows finds its files.
     return os.path.abspath(bpy.path.abspath(getattr(owner, attribute).replace("\\", "/"), library=library))
+
+
+def disk_cache_folder(cache):
+    """No path names it: it is beside the scene's or the library's file, and named after it."""
+    library = cache.id_data.library if cache.use_library_path else None
+    file = full_path(library, "filepath") if library else bpy.data.filepath
+    if not (cache.use_disk_cache and file) or cache.use_external:
+        return None
+    folder, name = os.path.split(file)
+    return os.path.join(folder, "blendcache_" + name.removesuffix(".blend"))

@@ -1,6 +1,7 @@
-"""The simulations that the render depends on, and that nobody has baked."""
+"""The simulations that the render depends on, and that have no bake."""
 
 import collections
+import functools
 import glob
 import os
 import tempfile
@@ -8,77 +9,93 @@ import tempfile
 import bpy
 
 from .caches import is_unbaked, point_caches_of
+from .compositor import renders_strips
 from .loaded import scene
+from .paths import disk_cache_folder, every_strip, full_path
+from .usage import Usage
 from .zones import point_zone_at, zone_address, zone_of
 
 # `owner` is an object, or the scene of the rigid bodies. `store` is a point cache, or a zone's bake settings.
 Simulation = collections.namedtuple("Simulation", "name scene owner modifier part store")
+CAN_BAKE_ZONES = bpy.app.version >= (4, 2)
 
 
-def scenes_shown_by(home):
-    shown = [home.background_set]
-    if home.render.use_sequencer and (editor := home.sequence_editor):
-        strips = editor.strips_all if hasattr(editor, "strips_all") else editor.sequences_all
-        shown += [strip.scene for strip in strips if strip.type == "SCENE" and not strip.mute]
-    tree = getattr(home, "compositing_node_group", None) or (bpy.app.version < (5,) and home.node_tree)
-    if home.render.use_compositing and tree:
-        shown += [node.scene for node in tree.nodes if node.type == "R_LAYERS" and not node.mute]
-    return filter(None, shown)
+@functools.cache
+def parts_at_work():
+    """In any frame, since shots with other frames share the bake."""
+    strips = every_strip(scene)
+    starts = [each.left_handle if hasattr(each, "left_handle") else each.frame_final_start for each in strips]
+    return Usage(starts, {}).parts
+
+
+def with_sets(home):
+    return [home, *with_sets(home.background_set)] if home else []
 
 
 def scenes_at_work():
-    found = [scene]
-    for home in found:
-        found += [each for each in dict.fromkeys(scenes_shown_by(home)) if each not in found]
-    return found
+    """The scene that is rendered, those that its strips and its compositor show, and then their sets."""
+    viewers = (part for part in parts_at_work() if getattr(part, "type", "") in ("SCENE", "R_LAYERS"))
+    others = sorted({part.scene for part in viewers} - {None}, key=lambda each: each.name_full)
+    homes = [*others, scene] if renders_strips(scene) else [scene, *others]
+    return list(dict.fromkeys([*homes, *(each for home in homes for each in with_sets(home))]))
 
 
-def curves_of_action(action):
-    if not getattr(action, "layers", None):
-        return getattr(action, "fcurves", ())
-    bags = (bag for layer in action.layers for strip in layer.strips for bag in strip.channelbags)
-    return [curve for bag in bags for curve in bag.fcurves]
+def homes_of(things):
+    """The scene whose gravity and colliders act on each object: the first that leads to it."""
+    homes, found = scenes_at_work(), {}
+    if len(homes) == 1 or not things:
+        return dict.fromkeys(things, scene)
+    uses = collections.defaultdict(list)
+    for block, users in bpy.data.user_map().items():
+        for user in users:
+            uses[user].append(block)
+    for home in homes:
+        pending = [thing for each in with_sets(home) for thing in each.objects]
+        while pending:
+            if (block := pending.pop()) not in found and not isinstance(block, bpy.types.Scene):
+                found[block] = home
+                pending += uses[block]
+    return {thing: found.get(thing, scene) for thing in things}
 
 
-def is_keyed(owner, name):
-    if not (motion := owner.id_data.animation_data):
-        return False
-    actions = {motion.action, *(strip.action for track in motion.nla_tracks for strip in track.strips)}
-    curves = [*motion.drivers, *(curve for action in actions for curve in curves_of_action(action))]
-    return owner.path_from_id(name) in (curve.data_path for curve in curves)
+def working_modifiers():
+    """Those that could hold a simulation, each with its scene and its object."""
+    able = [
+        (thing, modifier)
+        for thing in bpy.data.objects
+        for modifier in thing.modifiers
+        if (modifier.type in ("FLUID", "NODES") or point_caches_of(modifier)) and modifier in parts_at_work()
+    ]
+    homes = homes_of({thing for thing, _ in able})
+    return [(homes[thing], thing, modifier) for thing, modifier in able]
 
 
-def may_render(thing):
-    return not thing.hide_render or is_keyed(thing, "hide_render")
+def working_caches(modifiers):
+    for home in scenes_at_work() if any(each.rigidbody_world for each in bpy.data.scenes) else ():
+        world = home.rigidbody_world
+        bodies = world.collection.all_objects if world and world.enabled and world.collection else ()
+        if any(getattr(each.rigid_body, "type", "") == "ACTIVE" for each in parts_at_work() & set(bodies)):
+            name = "the rigid bodies" + ("" if home == scene else f" of {home.name}")
+            yield Simulation(name, home, home, None, 0, world.point_cache)
+    for home, thing, modifier in modifiers:
+        for part, cache in enumerate(point_caches_of(modifier)):
+            yield Simulation(f"{modifier.name} on {thing.name}", home, thing, modifier, part, cache)
 
 
-def objects_of_layer(layer):
-    if not layer.collection.hide_render:
-        yield from () if layer.exclude else filter(may_render, layer.collection.objects)
-        for child in layer.children:
-            yield from objects_of_layer(child)
+def has_files(folder, *pattern):
+    return any(glob.iglob(os.path.join(glob.escape(folder), *pattern)))
 
 
-def needed_by(home, uses):
-    """All that its visible objects lead to, such as an instance, or a hidden cloth that deforms a dress."""
-    layers = [layer for layer in home.view_layers if layer.use] or list(home.view_layers)
-    below = home
-    while below := below.background_set:
-        layers += below.view_layers
-    pending = [thing for layer in layers for thing in objects_of_layer(layer.layer_collection)]
-    pending += [home.camera, home.world]
-    needed = set()
-    while pending:
-        block = pending.pop()
-        if block and block not in needed and not isinstance(block, bpy.types.Scene):
-            needed.add(block)
-            pending += uses[block]
-    return needed
+def is_lost(cache):
+    """A renamed scene or object leaves its disk caches behind, and Blender still calls them baked."""
+    folder = full_path(cache, "filepath") if cache.use_external else disk_cache_folder(cache)
+    start = cache.name or ("" if cache.use_external else cache.id_data.name.encode().hex().upper())
+    return bool(cache.is_baked and folder) and not has_files(folder, glob.escape(start) + "*.bphys")
 
 
 def is_packed_zone(thing, modifier, zone):
     """Blender tells only by unpacking it, so that is done to a copy."""
-    if not hasattr(zone, "bake_target"):
+    if not (hasattr(zone, "bake_target") and bpy.data.filepath):
         return False
     copy = thing.copy()
     with tempfile.TemporaryDirectory() as folder:
@@ -89,78 +106,76 @@ def is_packed_zone(thing, modifier, zone):
     return "FINISHED" in outcome
 
 
-def has_files(folder, library, *pattern):
-    return folder and glob.glob(
-        os.path.join(glob.escape(bpy.path.abspath(folder, library=library)), *pattern)
-    )
+def is_live_zone(node):
+    return node.bl_idname == "GeometryNodeSimulationOutput" and node in parts_at_work()
 
 
 def unbaked_zones(thing, modifier):
-    for zone in getattr(modifier, "bakes", ()):
-        # Blender 4.0 has no `node`, and bakes nothing but zones.
-        node = getattr(zone, "node", None)
-        if node and node.bl_idname != "GeometryNodeSimulationOutput":
-            continue
-        folder, below = (
-            (zone.directory, "") if zone.use_custom_path else (modifier.bake_directory, zone.bake_id)
-        )
-        if not (
-            has_files(folder, thing.library, str(below), "meta", "*") or is_packed_zone(thing, modifier, zone)
+    for zone in getattr(modifier, "bakes", ()) if CAN_BAKE_ZONES else ():
+        if zone.use_custom_path:
+            folder = zone.directory and full_path(zone, "directory")
+        else:
+            folder = modifier.bake_directory and f"{full_path(modifier, 'bake_directory')}/{zone.bake_id}"
+        is_on_disk = folder and has_files(folder, "meta", "*")
+        if (
+            zone.node
+            and is_live_zone(zone.node)
+            and not (is_on_disk or is_packed_zone(thing, modifier, zone))
         ):
-            yield zone.bake_id, zone
-
-
-def working_modifiers():
-    """Those of the needed objects that could hold a simulation, each with its scene and its object."""
-    able = [
-        (thing, modifier)
-        for thing in bpy.data.objects
-        for modifier in thing.modifiers
-        if modifier.type == "FLUID" or point_caches_of(modifier) or getattr(modifier, "bakes", ())
-        if modifier.show_render or is_keyed(modifier, "show_render")
-    ]
-    uses = collections.defaultdict(list)
-    for block, users in bpy.data.user_map().items() if able else ():
-        for user in users:
-            is_hidden = isinstance(block, bpy.types.Object) and not may_render(block)
-            if not (is_hidden and isinstance(user, bpy.types.Collection)):
-                uses[user].append(block)
-    for home in scenes_at_work() if able else ():
-        needed = needed_by(home, uses)
-        yield from ((home, thing, modifier) for thing, modifier in able if thing in needed)
-        able = [pair for pair in able if pair[0] not in needed]
+            yield zone
 
 
 def unbaked_simulations():
-    for home in scenes_at_work():
-        world = home.rigidbody_world
-        bodies = world.collection.all_objects if world and world.enabled and world.collection else ()
-        moves = any(body.rigid_body and body.rigid_body.type == "ACTIVE" for body in bodies)
-        if moves and is_unbaked(world.point_cache):
-            name = "the rigid bodies" + ("" if home == scene else f" of {home.name}")
-            yield Simulation(name, home, home, None, 0, world.point_cache)
-    for home, thing, modifier in working_modifiers():
-        caches = [pair for pair in enumerate(point_caches_of(modifier)) if is_unbaked(pair[1])]
-        for part, store in (*caches, *unbaked_zones(thing, modifier)):
-            yield Simulation(f"{modifier.name} on {thing.name}", home, thing, modifier, part, store)
+    modifiers = working_modifiers()
+    for each in working_caches(modifiers):
+        if is_unbaked(each.store) or (is_lost(each.store) and not each.store.use_external):
+            yield each
+    for home, thing, modifier in modifiers:
+        for zone in unbaked_zones(thing, modifier):
+            yield Simulation(f"{modifier.name} on {thing.name}", home, thing, modifier, zone.bake_id, zone)
 
 
 def to_bake():
     return list(dict.fromkeys(each.name for each in unbaked_simulations()))
 
 
+def is_unbaked_fluid(home, modifier):
+    if modifier.type != "FLUID" or modifier.fluid_type != "DOMAIN":
+        return False
+    domain = modifier.domain_settings
+    # A Replay cache has only the frames that were played.
+    last = f"{min(domain.cache_frame_end, home.frame_end):04}" if domain.cache_type == "REPLAY" else "*"
+    return not has_files(full_path(domain, "cache_directory"), "*", f"*_{last}.*")
+
+
+def has_zone(tree):
+    return bool(tree) and any(
+        is_live_zone(node) or (node.type == "GROUP" and has_zone(node.node_tree)) for node in tree.nodes
+    )
+
+
+def is_old_unbaked_zone(modifier):
+    if CAN_BAKE_ZONES or modifier.type != "NODES" or not has_zone(modifier.node_group):
+        return False
+    name = "bake_directory" if hasattr(modifier, "bake_directory") else "simulation_bake_directory"
+    folders = [full_path(modifier, name)] if getattr(modifier, name) else []
+    folders += [
+        full_path(each, "directory") for each in getattr(modifier, "bakes", ()) if each.use_custom_path
+    ]
+    return not any(has_files(each, "meta", "*") or has_files(each, "*", "meta", "*") for each in folders)
+
+
 def unbakeable():
-    problems = []
-    for home, thing, modifier in working_modifiers():
-        if modifier.type == "FLUID" and modifier.fluid_type == "DOMAIN":
-            domain = modifier.domain_settings
-            # A Replay cache has only the frames that were played.
-            last = (
-                f"{min(domain.cache_frame_end, home.frame_end):04}" if domain.cache_type == "REPLAY" else "*"
-            )
-            if not has_files(domain.cache_directory, thing.library, "*", f"*_{last}.*"):
-                problems.append(
-                    f"the fluid in {thing.name} is not baked; in its Cache panel, "
-                    "set Type to All, press Bake All, and save"
-                )
+    problems, modifiers = [], working_modifiers()
+    for home, thing, modifier in modifiers:
+        if is_unbaked_fluid(home, modifier):
+            cure = "in its Cache panel, set Type to All, press Bake All, and save"
+            problems.append(f"the fluid in {thing.name} is not baked; {cure}")
+        elif is_old_unbaked_zone(modifier):
+            cure = "bake it in the Physics tab and save, or use Blender 4.2 or newer"
+            problems.append(f"the simulation zone on {thing.name} is not baked; {cure}")
+    for each in working_caches(modifiers):
+        if each.store.use_external and is_lost(each.store):
+            cure = "put its files back, or turn off External and bake it"
+            problems.append(f"{each.name} has no cache in {full_path(each.store, 'filepath')}; {cure}")
     return problems

@@ -6,7 +6,7 @@ import os
 import bpy
 
 from .anchor import in_viewport
-from .caches import leave_real_folder, load_cache, point_caches_of
+from .caches import load_cache, point_caches_of
 from .zones import point_zone_at, zone_of
 
 BAKED = os.environ["FARMD_BAKED"]
@@ -22,7 +22,6 @@ for entry in entries:
     if "span" in entry:
         world = scenes[entry["scene"]].rigidbody_world
         cache = point_caches_of(modifier)[entry["part"]] if modifier else world.point_cache
-        leave_real_folder(cache, modifier)
         load_cache(cache, modifier, folder, entry["span"])
     else:
         point_zone_at(zone_of(modifier, entry["part"]), folder)
