@@ -78,7 +78,8 @@ def test_each_fault_is_refused_until_it_is_accepted(blender, monkeypatch, tmp_pa
 def test_a_script_is_asked_with_its_changes_and_without_its_writing(blender):
     Path("helper.py").write_text("NAME = open('name.txt').read()")
     Path("name.txt").write_text("take2")
-    script = "sys.path.append('.'); import helper, tempfile; os.makedirs('new/dir'); open('notes', 'w').write('x');"
+    script = "sys.path.append('.'); import helper, tempfile;"
+    script += "os.makedirs('new/dir'); open('notes', 'w').write('x');"
     script += "d = tempfile.TemporaryDirectory(); open(d.name + '/a', 'w').close(); d.cleanup();"
     Path("setup.py").write_text(f"{SCENE}{script} s.frame_end = 2; s.render.filepath = '//' + helper.NAME")
     shot, inputs, _, fetched = plan("", *blender, "turntable.blend", "-P", "setup.py")
