@@ -122,10 +122,12 @@ class Warm(NamedTuple):
 class Bake(NamedTuple):
     """How to bake a scene's simulations into a folder, and make a render use them."""
 
-    start_args: Words = ()
     args: Words = ()
-    script: str = ""  # the text of the file that the profile names
+    script: str = ""  # the text of the file that the profile names, as are `start` and `use`
+    start_args: Words = ()
+    start: str = ""
     use_args: Words = ()
+    use: str = ""
     ignore: Words = ()
 
 

@@ -38,6 +38,7 @@ _CHOICES = {"mask": MASKS, "position": POSITIONS, "relink": RELINKS}
 _NOT_KEYS = ("name", "launchers", "isolated", "hidden_program")
 _MAX_ITEMS = 500
 _LONG_SCRIPTS, _MAX_SCRIPT_CHARS = ("probe.script", "bake.script"), 4 * MAX_TEXT_CHARS
+_SCRIPTS = (*_LONG_SCRIPTS, "frozen.script", "probe.guard", "warm.script", "bake.start", "bake.use")
 
 _Table = TypeVar("_Table", Profile, GpuRule, Frames, Frozen, LogPatterns, Probe, Warm, Bake, Advice, Launcher)
 
@@ -171,7 +172,7 @@ def _read_scripts(table: dict[str, Any], folder: str) -> None:
         for part in parts if isinstance(parts, list) else [parts]:
             for key, value in part.items() if isinstance(part, dict) else ():
                 full = f"{name}.{key}"
-                if full in ("frozen.script", "probe.script", "probe.guard", "warm.script", "bake.script"):
+                if full in _SCRIPTS:
                     part[key] = _script(full, folder, value)
                 elif key.endswith("args") and isinstance(value, list):
                     part[key] = [_argument(full, folder, word) for word in value]

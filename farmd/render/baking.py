@@ -35,7 +35,6 @@ from farmd.waiting import wait_until
 OnProgress = Callable[[float | None], None]
 IsStopped = Callable[[], bool]
 
-_FOLDER_VARIABLE = "FARMD_BAKED"
 _SIGNAL = re.compile(rb"FARMD_BAKE (?:([01](?:\.\d+)?)|(done)|failed: (.+?))\r?")
 _LONGEST_LINE_BYTES = 2000
 _LOOK_S = 0.1
@@ -69,6 +68,12 @@ def _cache_path(spec: Spec) -> str:
     return os.path.splitdrive(spec.scene.files[0])[0] + os.sep + "farmd-baked"
 
 
+def _variables(profile: Profile, folder: str) -> dict[str, str]:
+    """The scripts are too long for the command line of a batch file."""
+    table = profile.bake
+    return {"FARMD_BAKED": folder, "FARMD_SCRIPT_START": table.start, "FARMD_SCRIPT_USE": table.use}
+
+
 def _starting(profile: Profile, argv: Sequence[str]) -> list[str]:
     line = CommandLine(profile, argv).starting_with(profile.bake.start_args)
     return [*line.program, *line.options, *line.handed_on]
@@ -84,7 +89,7 @@ def with_bake(
     kept = [word for use in line.find(starts) for word in line.options[use.start : use.stop]]
     return (
         line.edited(frames._replace(remove=starts), [*profile.bake.use_args, *kept]),
-        {**env, _FOLDER_VARIABLE: frozen.in_copy(variant, _cache_path(spec))},
+        {**env, **_variables(profile, frozen.in_copy(variant, _cache_path(spec)))},
     )
 
 
@@ -128,7 +133,7 @@ def _launch(spec: Spec, profile: Profile, folder: str) -> Launch:
         profile, [with_numbers(word, range(first, first + 1)) for word in words], profile.bake.args
     )
     ours = in_variables("FARMD_SCRIPT", profile.bake.script)
-    ours |= {_FOLDER_VARIABLE: folder, "CUDA_VISIBLE_DEVICES": ""}
+    ours |= _variables(profile, folder) | {"CUDA_VISIBLE_DEVICES": ""}
     try:
         program = _program(spec)
     except OSError as error:
@@ -147,7 +152,7 @@ def _fill(spec: Spec, profile: Profile, on_progress: OnProgress, is_stopped: IsS
             status = _run(launch, spec.umask, listener, is_stopped)
     except OSError as error:
         raise UnavailableError(f"cannot write {path} ({error.strerror})") from None
-    if not (status == 0 and listener.is_done):
+    if not listener.is_done:  # a crash on the way out does not spoil the caches
         ending = "was killed" if status is None else f"exited with status {status} before the bake was done"
         why = listener.failure or f"{profile.name} {ending}"
         raise UnavailableError(f"the bake failed: {why}; its log is {path}")

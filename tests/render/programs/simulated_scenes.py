@@ -162,7 +162,9 @@ def zone_with_own_settings():
     thing = zone()
     own = thing.modifiers[0].bakes[0]
     own.use_custom_simulation_frame_range, own.frame_start, own.frame_end = True, 3, 6
-    own.use_custom_path, own.directory, own.bake_target = True, "//own_bake", "DISK"
+    own.use_custom_path, own.directory = True, "//own_bake"
+    if hasattr(own, "bake_target"):
+        own.bake_target = "DISK"
     return thing
 
 
@@ -172,6 +174,18 @@ def zone_after_cloth():
     tree.links.new(tree.nodes["Group Input"].outputs[0], tree.nodes["Set Position"].inputs[0])
     thing.modifiers.new("Nodes", "NODES").node_group = tree
     return thing
+
+
+def cloth_after_nodes():
+    """They subdivide it in the render alone."""
+    tree, (start, divide, end) = node_group("GeometryNodeSubdivideMesh")
+    tree.links.new(start.outputs[0], divide.inputs[0])
+    tree.links.new(divide.outputs[0], end.inputs[0])
+    if not is_baked:
+        (opposite := tree.nodes.new("FunctionNodeBooleanMath")).operation = "NOT"
+        tree.links.new(tree.nodes.new("GeometryNodeIsViewport").outputs[0], opposite.inputs[0])
+        tree.links.new(opposite.outputs[0], divide.inputs["Level"])
+    return cloth(zone(tree))
 
 
 def in_view(thing):
@@ -281,7 +295,7 @@ def excluded(thing):
 
 
 KINDS = [cloth, subdivided_cloth, cloth_on_a_hidden_floor, cloth_with_a_run_up, cloth_on_disk]
-KINDS += [soft_body, particles, hair, rigid_body, paint]
+KINDS += [cloth_after_nodes, soft_body, particles, hair, rigid_body, paint]
 KINDS += [zone, nested_zone, zone_with_own_settings, zone_after_cloth] * HAS_ZONES
 PLACES = [hidden_object, hidden_modifier, hidden_collection, instanced, shown_by_nodes, shown_by_particles]
 PLACES += [hidden_proxy, linked, overridden, in_set]
@@ -298,7 +312,9 @@ def bake(thing):
         if cache and not cache.is_baked:
             with bpy.context.temp_override(point_cache=cache):
                 bpy.ops.ptcache.bake(bake=True)
-        elif modifier.type == "NODES":
+        elif getattr(modifier, "bakes", ()):
+            if not hasattr(modifier, "bake_target"):  # this Blender cannot pack a bake
+                modifier.bake_directory = f"//bakes/{thing.name}"
             with bpy.context.temp_override(active_object=thing, object=thing):
                 bpy.ops.object.simulation_nodes_cache_bake()
 
@@ -333,6 +349,7 @@ for folder, is_baked in ("raw", False), ("baked", True):
     os.mkdir(folder)
     scene = begin("row", len(TILES))
     scene.render.use_motion_blur = True
+    scene.render.use_simplify, scene.render.simplify_subdivision = not is_baked, 1
     scene.background_set = bpy.data.scenes.new("set")
     things = []
     for number, (kind, place) in enumerate(TILES):
