@@ -12,8 +12,7 @@ from farmd.core.model import CardState, LeaseState
 from farmd.core.usage import ReceiptVerdict
 from farmd.demo import studio
 from farmd.demo.stage import Process, Stage, StoppedError, open_stage
-from farmd.gpus.sampler import open_source
-from farmd.gpus.simulation import bundled_names
+from farmd.gpus.simulation import bundled_names, load_machine
 from farmd.replies import LeaseReply
 from farmd.text import format_duration, format_memory, name_gpus
 
@@ -158,7 +157,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _keep_busy(machine: str, seconds: float, opens_browser: bool) -> None:
-    open_source(machine, os.devnull)  # refuses a bad name or file before anything is started
+    load_machine(machine)  # refuses a bad name or file before anything is started
     source = machine if machine in bundled_names() else os.path.abspath(machine)
     with open_stage(source, studio.settings(), "farmd.demo.daemon") as stage:
         print("A SIMULATED machine, kept busy by a made-up studio. Ctrl+C ends it.")

@@ -9,12 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from farmd import config
 from farmd.cli.options import for_argparse
 from farmd.doctor.examination import examine
 from farmd.doctor.report import CardReport, Report
-from farmd.gpus.sampler import open_source
-from farmd.gpus.simulation import bundled_names
+from farmd.gpus.simulation import bundled_names, load_machine
 from farmd.protocol import MAX_WAIT_S
 from farmd.text import format_memory, name_gpus, parse_duration, printable
 
@@ -123,7 +121,8 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     if not 0 < options.timeout <= MAX_WAIT_S:
         parser.error("--timeout must be more than 0 s, and at most a day")
-    open_source(options.simulate, config.home())  # a bad name or file is bad usage, not a finding
+    if options.simulate:
+        load_machine(options.simulate)  # a bad name or file is bad usage, not a finding
     report = examine(options.simulate, options.timeout)
     if options.json:
         print(json.dumps(report.model_dump(mode="json"), indent=2))

@@ -11,8 +11,7 @@ from farmd.connect.address import Address, daemon_address
 from farmd.connect.autostart import report_failure
 from farmd.connect.transport import answers
 from farmd.daemon.settings import load_settings
-from farmd.gpus.sampler import open_source
-from farmd.gpus.simulation import bundled_names
+from farmd.gpus.simulation import bundled_names, load_machine
 from farmd.host import service as host_service
 from farmd.host import user_service
 from farmd.host.steps import Step
@@ -56,7 +55,8 @@ def _serve(options: argparse.Namespace) -> int:
         signal.signal(signal.SIGHUP, lambda *_: None)
     home = config.home()
     settings = load_settings(home)
-    open_source(options.simulate, home)  # a bad name or file is refused here, not by the sampler
+    if options.simulate:
+        load_machine(options.simulate)  # a bad name or file is refused here, not by the sampler
     host, port = options.host or settings.host, options.port or daemon_address().port
     # The port first: of two racing daemons, the loser must not have touched the database.
     try:

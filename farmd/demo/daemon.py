@@ -15,13 +15,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import psutil
 
 from farmd.core.commands import Changes
-from farmd.core.hardware import DriverFault
 from farmd.core.model import EndReason, Labels, Lease, LeasedGpu, LeaseState, Usage
 from farmd.daemon import callers
 from farmd.daemon.store import open_database
 from farmd.daemon.store.ledger import Ledger
 from farmd.demo.stage import USER_VARIABLE, VIEWER
-from farmd.gpus.sampler import open_source
+from farmd.gpus.simulation import load_machine
 
 _DAY_S = 86_400
 # User, owner, job, and how busy its frames keep a card.
@@ -70,9 +69,7 @@ def _tasks_on(gpu: LeasedGpu, dice: random.Random, now: float) -> Iterator[Lease
 
 
 def cards_in(machine: str) -> list[LeasedGpu]:
-    reading = open_source(machine, os.devnull).read()
-    gpus = () if isinstance(reading, DriverFault) else reading.gpus
-    return [LeasedGpu(gpu.uuid, gpu.index, gpu.name) for gpu in gpus]
+    return [LeasedGpu(gpu.uuid, gpu.index, gpu.name) for gpu in load_machine(machine).gpus]
 
 
 def day_of_work(cards: Iterable[LeasedGpu]) -> list[Lease]:

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
+import pickle
 from collections.abc import Sequence
 
 from farmd.core.hardware import DriverFault, FaultKind, Snapshot
-from farmd.gpus.wire import decode
 from farmd.private_copy import python_command
 
 
@@ -32,7 +32,9 @@ class Sampler:
         """The reading that was asked for. If the driver hangs, so does this."""
         try:
             size = int.from_bytes(await self._answers.readexactly(4), "big")
-            return decode(await self._answers.readexactly(size))
+            # Only our own child writes to this pipe.
+            reading: Snapshot | DriverFault = pickle.loads(await self._answers.readexactly(size))
+            return reading
         except (asyncio.IncompleteReadError, OSError):
             return DriverFault(FaultKind.FAILED, "the process that reads the cards crashed or was ended")
 

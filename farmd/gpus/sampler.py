@@ -1,49 +1,47 @@
 """The sampler: a child process that talks to the driver, since the driver can hang or crash.
 
 Each byte on stdin asks for one reading. The answer on stdout is a 4-byte big-endian length, then the
-reading as `wire.encode` gives it. `client.py` is the parent's side.
+pickled reading. `client.py` is the parent's side.
 """
 
 import argparse
 import contextlib
 import os
+import pickle
 import signal
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from queue import SimpleQueue
 from typing import BinaryIO
 
 from farmd.core.hardware import DriverFault, FaultKind, Snapshot
-from farmd.gpus.wire import encode
 from farmd.host.system import count_claims
 from farmd.protocol import UsageError
 
 
-class Source:
-    """Where readings come from: the NVIDIA driver, or a simulated machine."""
+def _source(simulate: str | None, home: str) -> Callable[[], Snapshot | DriverFault]:
+    """What takes a reading. The driver's library is not loaded before the first."""
+    if not simulate:
+        from farmd.gpus.driver import Driver
 
-    def __init__(self, take: Callable[[], Snapshot | DriverFault]) -> None:
-        self._take = take
+        return Driver().read
+    from farmd.gpus.simulation import Simulation
 
-    def read(self) -> Snapshot | DriverFault:
-        """One reading. It never raises, but a sick driver can block it for ever."""
-        try:
-            return self._take()
-        except Exception as error:
-            return DriverFault(FaultKind.FAILED, f"reading the GPUs failed: {type(error).__name__}: {error}")
+    try:
+        return Simulation(simulate, home).read
+    except UsageError as error:  # the file has changed since the daemon checked it
+        return partial(DriverFault, FaultKind.FAILED, str(error))
 
 
-def open_source(simulate: str | None, home: str) -> Source:
-    """Raises UsageError for a bad simulation. The driver's library is not loaded before the first reading."""
-    if simulate:
-        from farmd.gpus.simulation import Simulation
-
-        return Source(Simulation(simulate, home).read)
-    from farmd.gpus.driver import Driver
-
-    return Source(Driver().read)
+def _read(source: Callable[[], Snapshot | DriverFault]) -> Snapshot | DriverFault:
+    """It never raises, but a sick driver can block it for ever."""
+    try:
+        return source()
+    except Exception as error:
+        return DriverFault(FaultKind.FAILED, f"reading the GPUs failed: {type(error).__name__}: {error}")
 
 
 _LAST_ANSWER_S = 0.5
@@ -74,14 +72,6 @@ def _listen(line: int, requests: SimpleQueue[bool]) -> None:
     os._exit(0)
 
 
-def _open(simulate: str | None, home: str) -> Source:
-    try:
-        return open_source(simulate, home)
-    except UsageError as error:  # the file has changed since the daemon checked it
-        fault = DriverFault(FaultKind.FAILED, str(error))
-        return Source(lambda: fault)
-
-
 def _with_claims(reading: Snapshot | DriverFault, port: int) -> Snapshot | DriverFault:
     if isinstance(reading, DriverFault):
         return reading
@@ -98,12 +88,12 @@ def main() -> None:
     parser.add_argument("--simulate")
     options = parser.parse_args()
     answers = _private_stdout()
-    source = _open(options.simulate, options.home)
+    source = _source(options.simulate, options.home)
     requests = SimpleQueue[bool]()
     threading.Thread(target=_listen, args=(_private_stdin(), requests), daemon=True).start()
     with contextlib.suppress(BrokenPipeError):
         while requests.get():
-            answer = encode(_with_claims(source.read(), options.port))
+            answer = pickle.dumps(_with_claims(_read(source), options.port))
             answers.write(len(answer).to_bytes(4, "big") + answer)
             answers.flush()
     os._exit(0)  # an orderly exit would run the driver's own clean-up, which can hang too

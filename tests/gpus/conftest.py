@@ -1,12 +1,12 @@
 import contextlib
 import os
+import pickle
 import socket
 import subprocess
 import sys
 
 import pytest
 
-from farmd.gpus.wire import decode
 from tests.support.waiting import until
 
 
@@ -22,7 +22,7 @@ class Sampler:
 
     def answer(self):
         length = int.from_bytes(self.process.stdout.read(4), "big")
-        return decode(self.process.stdout.read(length))
+        return pickle.loads(self.process.stdout.read(length))
 
     def read(self):
         self.ask()

@@ -8,7 +8,7 @@ import pytest
 
 from farmd.core.hardware import Gpu, GpuProcess, ProcessKind
 from farmd.gpus.dump import MAX_DUMP_MIB, program_name
-from farmd.gpus.sampler import open_source
+from farmd.gpus.simulation import Simulation
 from farmd.protocol import UsageError
 from tests.support.needs import reference_folder
 from tests.support.pool import states_of
@@ -54,7 +54,7 @@ def replay(tmp_path):
     def read(content):
         path = tmp_path / "bug report.xml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return open_source(str(path), str(tmp_path)).read()
+        return Simulation(str(path), str(tmp_path)).read()
 
     return read
 
