@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from farmd.host.system import machine_home, service_is_installed, user_home
 from farmd.protocol import MAX_TTL_S, UsageError
-from farmd.text import decode_saved, printable, suggestion
+from farmd.text import printable, read_saved, suggestion
 
 MAX_TOML_MIB, MAX_TOML_DEPTH = 1, 20
 
@@ -67,18 +67,13 @@ def _parse_toml(path: str, text: str) -> dict[str, Any]:
 def read_toml(path: str) -> dict[str, Any]:
     """A TOML file as people save it. A mistake is a UsageError that names the file and the line."""
     try:
-        with open(path, "rb") as file:
-            data = file.read((MAX_TOML_MIB << 20) + 1)
+        text = read_saved(path, MAX_TOML_MIB)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_TOML_MIB << 20:
-        raise UsageError(f"{path} is larger than {MAX_TOML_MIB} MiB, the limit for settings and profiles")
-    text = decode_saved(data)
     content = _parse_toml(path, text)
     if "\ufffd" in repr(content):  # a bad byte is harmless in a comment, but not in a value
-        bad = (
-            n for n, line in enumerate(text.split("\n"), 1) if "\ufffd" in line and line.lstrip()[0] != "#"
-        )
+        lines = enumerate(text.split("\n"), 1)
+        bad = (number for number, line in lines if "\ufffd" in line and line.lstrip()[0] != "#")
         raise UsageError(f"{path}, line {next(bad, 1)}: this is not UTF-8 text; save the file as UTF-8")
     return content
 

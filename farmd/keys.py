@@ -5,7 +5,7 @@ import hmac
 import os
 
 from farmd.protocol import LEASE_ID_DIGITS, UsageError
-from farmd.text import decode_saved
+from farmd.text import read_saved
 
 
 def token_path(folder: str) -> str:
@@ -21,8 +21,7 @@ def checked_token(text: str, source: str) -> str:
 
 def read_token(path: str) -> str:
     """Raises OSError if the file cannot be read."""
-    with open(path, "rb") as file:
-        return checked_token(decode_saved(file.read()), path)
+    return checked_token(read_saved(path), path)
 
 
 def digest(text: str) -> str:

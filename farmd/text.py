@@ -1,6 +1,7 @@
 """Text as people type it, save it and read it."""
 
 import codecs
+import errno
 import re
 from collections.abc import Iterable
 
@@ -14,6 +15,15 @@ def decode_saved(data: bytes) -> str:
     """The text of a file in UTF-8, or in the UTF-16 that PowerShell writes. A bad byte becomes U+FFFD."""
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace").replace("\r\n", "\n")
+
+
+def read_saved(path: str, limit_mib: int = 1) -> str:
+    """A file's text, as `decode_saved` gives it. Raises OSError, also for a file past the limit."""
+    with open(path, "rb") as file:
+        data = file.read((limit_mib << 20) + 1)
+    if len(data) > limit_mib << 20:
+        raise OSError(errno.EFBIG, f"it is larger than {limit_mib} MiB, which is the limit")
+    return decode_saved(data)
 
 
 def printable(text: str) -> str:

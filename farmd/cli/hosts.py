@@ -18,10 +18,9 @@ from farmd.connect.address import daemon_address
 from farmd.core.model import CardState
 from farmd.protocol import DEFAULT_PORT, EXIT_UNAVAILABLE, FarmdError, UsageError
 from farmd.sdk.client import AsyncClient
-from farmd.text import decode_saved, printable
+from farmd.text import printable, read_saved
 
 _MAX_HOSTS = 500
-_MAX_FILE_BYTES = 1 << 20
 _ANSWER_LIMIT_S = 5
 
 
@@ -33,25 +32,18 @@ class _Machine(NamedTuple):
     leases: tuple[replies.LeaseReply, ...] = ()
 
 
-def _read_file(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"--hosts: cannot read {path}: {error.strerror}") from None
-    if len(data) > _MAX_FILE_BYTES:
-        raise UsageError(f"--hosts: {path} is larger than 1 MiB, the limit for a list of machines")
-    return decode_saved(data)
-
-
 def parse_hosts(given: str) -> list[str]:
     """The URLs in a list, or in the file that it names. A file may have # comments."""
     path = os.path.expanduser(given)
     is_file = os.path.exists(path) and not os.path.isdir(path)
     if not is_file and "://" not in given and re.search(r"(?i)[/\\].|\.(txt|csv|lst)$", given):
         raise UsageError(f"--hosts: there is no file {given}")
+    try:
+        text = read_saved(path) if is_file else given
+    except OSError as error:
+        raise UsageError(f"--hosts: cannot read {path}: {error.strerror}") from None
     urls: dict[str, None] = {}
-    for number, line in enumerate((_read_file(path) if is_file else given).splitlines(), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         for word in re.findall(r"""[^\s,;"']+""", line.partition("#")[0]):
             try:
                 urls[daemon_address(word).url] = None
@@ -89,7 +81,7 @@ def _row(machine: _Machine) -> list[Cell]:
     if health is None:
         return [name, *[None] * 5, Text(printable(f"NO ANSWER: {machine.error}"), "red")]
     states = Counter(gpu.state for gpu in machine.gpus)
-    used = states[CardState.LEASED] + states[CardState.DRAINING]
+    free, used = states[CardState.FREE], states[CardState.LEASED] + states[CardState.DRAINING]
     waiting = sum(lease.state == "waiting" for lease in machine.leases)
     warned = sum(bool(lease.warnings) for lease in machine.leases)
     notes = [
@@ -103,13 +95,7 @@ def _row(machine: _Machine) -> list[Cell]:
         f"tasks with warnings: {warned}" if warned else None,
         f"warnings about its settings: {len(health.warnings)}" if health.warnings else None,
     ]
-    counts = (
-        len(machine.gpus),
-        states[CardState.FREE],
-        used,
-        len(machine.gpus) - states[CardState.FREE] - used,
-        waiting,
-    )
+    counts = len(machine.gpus), free, used, len(machine.gpus) - free - used, waiting
     return [name, *map(str, counts), "; ".join(filter(None, notes))]
 
 
@@ -119,7 +105,6 @@ def show_hosts(given: str, as_json: bool) -> int:
     if as_json:
         print(json.dumps([machine._asdict() for machine in machines], indent=2, default=BaseModel.model_dump))
     else:
-        print_table(
-            ("HOST", "CARDS", "FREE", "LEASED", "OTHER", "WAITING", "NOTES"), map(_row, machines), ("NOTES",)
-        )
+        headings = ("HOST", "CARDS", "FREE", "LEASED", "OTHER", "WAITING", "NOTES")
+        print_table(headings, map(_row, machines), ("NOTES",))
     return EXIT_UNAVAILABLE if any(machine.error for machine in machines) else 0

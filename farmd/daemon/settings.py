@@ -14,7 +14,7 @@ from farmd import config
 from farmd.core.lending import parse_window
 from farmd.core.model import Policy
 from farmd.protocol import DEFAULT_HOST, UsageError
-from farmd.text import decode_saved, split_card_names, suggestion
+from farmd.text import read_saved, split_card_names, suggestion
 
 
 def _as_list(value: object) -> list[object]:
@@ -37,12 +37,8 @@ def checked_webhook(text: str) -> str:
     address = text.strip()
     with contextlib.suppress(ValueError):
         parts = urlsplit(address)
-        if (
-            parts.scheme in ("http", "https")
-            and parts.hostname
-            and parts.port != 0
-            and re.fullmatch(r"[!-~]+", address)
-        ):
+        is_web = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if is_web and re.fullmatch(r"[!-~]+", address):
             return address
     raise ValueError("it should be one whole address that starts with https://")
 
@@ -62,7 +58,6 @@ _Cards = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_card_na
 _Hosts = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_host_names)]
 _Windows = Annotated[list[Annotated[str, AfterValidator(_checked_window)]], BeforeValidator(_as_list)]
 _DEFAULTS = Policy()
-_MAX_ADDRESS_BYTES = 8192
 # What people look for in this file, and where it is set instead.
 _SET_ELSEWHERE = {
     "port": "use `farmd serve --port` or `farmd service install --port`, and give clients FARMD_URL",
@@ -116,8 +111,7 @@ class Notify(_Table):
         if self.webhook:
             raise UsageError(f"{key} and notify.webhook are both set; keep one of them")
         try:
-            with open(os.path.join(home, os.path.expanduser(self.webhook_file)), "rb") as file:
-                return checked_webhook(decode_saved(file.read(_MAX_ADDRESS_BYTES)))
+            return checked_webhook(read_saved(os.path.join(home, os.path.expanduser(self.webhook_file))))
         except OSError as error:
             raise UsageError(f"{key} names a file that cannot be read: {error.strerror}") from None
         except ValueError:
@@ -219,6 +213,5 @@ def load_settings(home: str) -> Settings:
     try:
         return Settings.model_validate(content)
     except ValidationError as error:
-        raise UsageError(
-            f"{config.settings_path(home)}: {'. '.join(map(_complaint, error.errors()[:10]))}"
-        ) from None
+        complaints = ". ".join(map(_complaint, error.errors()[:10]))
+        raise UsageError(f"{config.settings_path(home)}: {complaints}") from None

@@ -9,7 +9,7 @@ from xml.parsers.expat import ErrorString
 from farmd.core.hardware import UNIDENTIFIED, Gpu, GpuProcess, ProcessKind, Snapshot
 from farmd.gpus.readings import is_server_board, normal_bus_id
 from farmd.protocol import MAX_GPUS, UsageError, is_gpu_uuid
-from farmd.text import decode_saved, printable
+from farmd.text import printable, read_saved
 
 MAX_DUMP_MIB = 16
 
@@ -129,17 +129,6 @@ def _gpu(card: Element, index: int) -> Gpu:
     return replace(gpu, lost=True, processes=None) if lost else gpu
 
 
-def _read(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            data = file.read((MAX_DUMP_MIB << 20) + 1)
-    except OSError as error:
-        raise UsageError(error.strerror or "it cannot be read") from None
-    if len(data) > MAX_DUMP_MIB << 20:
-        raise UsageError(f"it is larger than {MAX_DUMP_MIB} MiB, the limit for a simulated machine")
-    return decode_saved(data)
-
-
 def _parse(text: str) -> Element:
     # Leaving out what surrounds the root drops a pasted prompt, and any entity declaration with it.
     before, opening, rest = text.partition("<nvidia_smi_log")
@@ -169,6 +158,7 @@ def _machine(root: Element, name: str) -> Snapshot:
 def load_dump(path: str) -> Snapshot:
     """Raises a UsageError that names the file and the cause."""
     try:
-        return _machine(_parse(_read(path)), os.path.basename(path))
-    except UsageError as error:
-        raise UsageError(f"cannot simulate {printable(path)}: {error}") from None
+        return _machine(_parse(read_saved(path, MAX_DUMP_MIB)), os.path.basename(path))
+    except (OSError, UsageError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise UsageError(f"cannot simulate {printable(path)}: {cause}") from None
