@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from farmd.core.model import EndReason, Outcome
 from farmd.protocol import MAX_BOOKING_S, MAX_GPUS, MAX_LABEL_CHARS, MAX_PRIORITY, MAX_TTL_S, MAX_WAIT_S
 
 YEAR_S = 366 * 86_400
@@ -148,3 +149,24 @@ class BookingBody(Body):
 
 class SignInBody(Body):
     code: Text
+
+
+class Selection(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    since: float | None = Field(default=None, description="Ended at or after this many seconds since 1970.")
+    until: float | None = Field(default=None, description="Ended before this.")
+    gpu: Text | None = None
+    owner: Text | None = None
+    user: Text | None = None
+    shot: Text | None = None
+    job: Text | None = None
+    end_reason: EndReason | None = None
+    outcome: Outcome | None = None
+    retried: bool | None = Field(default=None, description="Whether the frame was tried again afterwards.")
+    frame: int | None = Field(
+        default=None, gt=-(2**53), lt=2**53, description="Also finds it within a chunk."
+    )
+    q: Text | None = Field(
+        default=None, description="Words that must each occur in some label, the outcome or the failure."
+    )

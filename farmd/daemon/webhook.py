@@ -30,7 +30,6 @@ _MAX_WAITING = 100
 _MAX_TEXT_CHARS = 900  # Discord takes 2,000, and escaping may double the length
 # One subject, such as a card, gets this many messages in this time. Of any more, the latest is sent later.
 _BURST, _BURST_S = 4, 3600
-_REMEMBERED_KEYS = 1000
 _SILENT_DRIVER_S = 60
 
 
@@ -104,7 +103,6 @@ class Webhook:
         self._address, self._retry_s, self._burst_s = address, retry_s, burst_s
         self._waiting: deque[_Message] = deque(maxlen=_MAX_WAITING)
         self._subjects: dict[str, _Subject] = {}
-        self._keys: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED_KEYS)
         self._failures, self._retry_at = 0, 0.0
         self._wake = asyncio.Event()
 
@@ -115,12 +113,10 @@ class Webhook:
                 self._waiting.clear()
             self._wake.set()
 
-    def announce(self, event: str, text: str, key: str | None = None, subject: str | None = None) -> None:
-        """Returns at once. An event is sent once for each `key`. `subject` limits what keeps recurring."""
-        if self._address is None or (event, key) in self._keys:
+    def announce(self, event: str, text: str, subject: str | None = None) -> None:
+        """Returns at once. `subject` limits what keeps recurring."""
+        if self._address is None:
             return
-        if key is not None:
-            self._keys.append((event, key))
         due_at = time.monotonic() if subject is None else self._turn_of(subject, (event, text))
         if due_at is not None:
             self._waiting.append(_Message(subject, payload_for(event, text), due_at))
@@ -187,9 +183,8 @@ class Announcer:
             self._webhook.announce(alert.event, alert.text, subject=subject)
         if (cause := staleness(pool, now)) is None:
             if self._told_of_driver:
-                self._webhook.announce(
-                    AlertEvent.CARD_RECOVERED, "The cards can be read again", subject="driver"
-                )
+                text = "The cards can be read again"
+                self._webhook.announce(AlertEvent.CARD_RECOVERED, text, subject="driver")
             self._blind_since, self._told_of_driver = None, False
         elif self._blind_since is None:
             self._blind_since = now.mono_s

@@ -25,11 +25,11 @@ def deliver(url, announce, done, **timing):
 
 
 def two_shots(webhook):
-    for event in ("shot_done", "shot_done", "shot_failed"):
-        webhook.announce(event, "sh010 has ended", key="sh010")
+    for event in ("shot_done", "shot_failed"):
+        webhook.announce(event, "sh010 has ended")
 
 
-def test_it_retries_in_order_and_says_each_thing_once():
+def test_it_retries_in_order_and_under_one_id():
     with Chat(500, 429, 503) as chat:
         webhook = deliver(chat.url, two_shots, lambda webhook: len(chat.accepted) == 2)
     assert (chat.events, len(chat.posts), webhook.problem) == (["shot_done", "shot_failed"], 5, None)

@@ -7,38 +7,17 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from farmd import replies
-from farmd.core.model import EndReason, Outcome
+from farmd.core.model import Outcome
 from farmd.daemon import views
-from farmd.daemon.bodies import Text
+from farmd.daemon.bodies import Selection, Text
 from farmd.daemon.routes.parts import card_named, daemon_of, reply
-from farmd.daemon.store.archive import MOST_COUNTED, Filter
+from farmd.daemon.store.archive import MOST_COUNTED
 from farmd.protocol import MAX_PAGE
 
 router = APIRouter()
 
 _SPANS_ACROSS, _LOAD_STEPS = 720, 360
 _TOTAL = f"Count the matches, up to {MOST_COUNTED}, in the header X-Total-Count."
-
-
-class Selection(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    since: float | None = Field(default=None, description="Ended at or after this many seconds since 1970.")
-    until: float | None = Field(default=None, description="Ended before this.")
-    gpu: Text | None = None
-    owner: Text | None = None
-    user: Text | None = None
-    shot: Text | None = None
-    job: Text | None = None
-    end_reason: EndReason | None = None
-    outcome: Outcome | None = None
-    retried: bool | None = Field(default=None, description="Whether the frame was tried again afterwards.")
-    frame: int | None = Field(
-        default=None, gt=-(2**53), lt=2**53, description="Also finds it within a chunk."
-    )
-    q: Text | None = Field(
-        default=None, description="Words that must each occur in some label, the outcome or the failure."
-    )
 
 
 class Page(Selection):
@@ -71,11 +50,12 @@ class Window(BaseModel):
         return until - self.hours * 3600, until
 
 
-def _filter(request: Request, wanted: Selection) -> Filter:
+def _filter(request: Request, wanted: Selection) -> Selection:
+    """With its card named by UUID, as the archive takes it."""
     uuid, records = wanted.gpu, daemon_of(request).allocator.pool.records  # these know removed cards too
     if uuid is not None and uuid not in records:
         uuid = card_named(request, uuid).gpu.uuid
-    return Filter(**wanted.model_dump(include=set(Selection.model_fields) - {"gpu"}), gpu=uuid)
+    return wanted.model_copy(update={"gpu": uuid})
 
 
 @router.get("/history", response_model=list[replies.LeaseReply])
@@ -115,6 +95,7 @@ def hours(request: Request, wanted: Annotated[Selection, Query()]) -> replies.Ho
 def timeline(request: Request, window: Annotated[Window, Query()]) -> list[replies.SpanReply]:
     """Ended tasks by card, oldest first. Like ones that are too short to tell apart are merged."""
     since, until = window.edges(request)
+    spans = daemon_of(request).archive.spans(since, until, (until - since) / _SPANS_ACROSS)
     return [
         replies.SpanReply(
             gpu_uuid=gpu.uuid,
@@ -131,9 +112,7 @@ def timeline(request: Request, window: Annotated[Window, Query()]) -> list[repli
             frame=first.labels.frame,
             failure=first.failure,
         )
-        for first, start, end, tasks in daemon_of(request).archive.spans(
-            since, until, (until - since) / _SPANS_ACROSS
-        )
+        for first, start, end, tasks in spans
         for gpu in first.gpus
     ]
 

@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from farmd.core.model import Lease, LeasedGpu
+from farmd.daemon.bodies import Selection
 from farmd.daemon.store import Database, StoreError, cause_of
 from farmd.daemon.store.ledger import LABELS, ended_lease, gpus_from
 
@@ -18,22 +19,6 @@ _NUMBERED = re.compile(r"\b(frame|gpu)s?\s+(-?[0-9]{1,9})(?!\S)", re.IGNORECASE)
 _START_OF_ID = re.compile(r"[0-9a-f]{6,12}(\.[0-9]+)?", re.IGNORECASE)
 
 Condition = sa.ColumnElement[bool]
-
-
-@dataclass(frozen=True)
-class Filter:
-    since: float | None = None
-    until: float | None = None
-    gpu: str | None = None  # a UUID
-    owner: str | None = None
-    user: str | None = None
-    shot: str | None = None
-    job: str | None = None
-    end_reason: str | None = None
-    outcome: str | None = None
-    retried: bool | None = None
-    frame: int | None = None
-    q: str | None = None
 
 
 @dataclass
@@ -85,7 +70,7 @@ def _search(table: sa.FromClause, text: str) -> Iterator[Condition]:
         )
 
 
-def _of_lease(table: sa.FromClause, wanted: Filter) -> Iterator[Condition]:
+def _of_lease(table: sa.FromClause, wanted: Selection) -> Iterator[Condition]:
     """The conditions that a lease shares with its tries."""
     c = table.c
     if wanted.since is not None:
@@ -99,7 +84,7 @@ def _of_lease(table: sa.FromClause, wanted: Filter) -> Iterator[Condition]:
             yield c[name].bool_op("GLOB")(_in_any_case(text))
 
 
-def _of_task(table: sa.FromClause, wanted: Filter) -> Iterator[Condition]:
+def _of_task(table: sa.FromClause, wanted: Selection) -> Iterator[Condition]:
     """The conditions in which the tries of one lease may differ."""
     c = table.c
     for name in ("end_reason", "outcome"):
@@ -112,7 +97,7 @@ def _of_task(table: sa.FromClause, wanted: Filter) -> Iterator[Condition]:
     yield from _search(table, wanted.q or "")
 
 
-def _seconds(table: sa.FromClause, wanted: Filter) -> sa.ColumnElement[float]:
+def _seconds(table: sa.FromClause, wanted: Selection) -> sa.ColumnElement[float]:
     """Cut at `since` and `until`, so that adjoining periods add up."""
     end = table.c.ended_at if wanted.until is None else sa.func.min(table.c.ended_at, wanted.until)
     return sa.func.max(end - sa.func.max(table.c.granted_at, wanted.since or 0), 0)
@@ -136,37 +121,28 @@ class Archive:
         rows = sa.select(table.c.serial).where(*conditions).limit(MOST_COUNTED).subquery()
         return int(self._fetch(sa.select(sa.func.count().label("rows")).select_from(rows))[0]["rows"])
 
-    def _listed(self, wanted: Filter, leases: bool) -> list[Condition]:
+    def _listed(self, wanted: Selection, leases: bool) -> list[Condition]:
         history = self._history
         kind = history.c.lease_id.is_(None) if leases else ~history.c.has_tries
         return [kind, *_of_lease(history, wanted), *_of_task(history, wanted)]
 
-    def count(self, wanted: Filter, leases: bool) -> int:
+    def count(self, wanted: Selection, leases: bool) -> int:
         return self._count(self._history, *self._listed(wanted, leases))
 
-    def page(self, wanted: Filter, leases: bool, limit: int, before: str | None) -> list[Lease]:
+    def page(self, wanted: Selection, leases: bool, limit: int, before: str | None) -> list[Lease]:
         """Tasks, or else leases, newest first. `before` is the id of the previous page's last row."""
         history = self._history
-        query = (
-            history.select()
-            .where(*self._listed(wanted, leases))
-            .order_by(history.c.serial.desc())
-            .limit(limit)
-        )
+        query = history.select().where(*self._listed(wanted, leases))
         if before is not None:
             last = history.alias()
-            query = query.where(
-                history.c.serial < sa.select(last.c.serial).where(last.c.id == before).scalar_subquery()
-            )
-        return [ended_lease(row) for row in self._fetch(query)]
+            serial = sa.select(last.c.serial).where(last.c.id == before).scalar_subquery()
+            query = query.where(history.c.serial < serial)
+        return [ended_lease(row) for row in self._fetch(query.order_by(history.c.serial.desc()).limit(limit))]
 
-    def _hours_query(self, wanted: Filter) -> sa.Executable:
+    def _hours_query(self, wanted: Selection) -> sa.Executable:
         history, tries, c = self._history, self._history.alias(), self._history.c
-        conditions = [
-            c.lease_id.is_(None),
-            c.granted_at.is_not(None),
-            *_of_lease(history, replace(wanted, until=None)),
-        ]
+        open_ended = wanted.model_copy(update={"until": None})
+        conditions = [c.lease_id.is_(None), c.granted_at.is_not(None), *_of_lease(history, open_ended)]
         if wanted.until is not None:
             conditions.append(c.granted_at < wanted.until)
         seconds = _seconds(history, wanted)
@@ -182,7 +158,7 @@ class Archive:
         groups = c.gpus, c.owner, c.user
         return sa.select(*groups, *totals).where(*conditions).group_by(*groups).having(totals[0] > 0)
 
-    def hours(self, wanted: Filter) -> Totals:
+    def hours(self, wanted: Selection) -> Totals:
         totals = Totals(defaultdict(Total), defaultdict(Total), defaultdict(Total))
         known: dict[str, LeasedGpu] = {}  # a card's index may have changed between boots
         spellings: dict[str | None, str | None] = {}  # one owner in any case, as for the filter
@@ -190,10 +166,8 @@ class Archive:
             gpus = [gpu for gpu in gpus_from(row["gpus"]) if wanted.gpu in (None, gpu.uuid)]
             owner = spellings.setdefault(row["owner"] and row["owner"].lower(), row["owner"])
             people = [(totals.by_owner[owner], len(gpus)), (totals.by_user[row["user"]], len(gpus))]
-            for total, cards in (
-                *people,
-                *((totals.by_card[known.setdefault(gpu.uuid, gpu)], 1) for gpu in gpus),
-            ):
+            by_card = [(totals.by_card[known.setdefault(gpu.uuid, gpu)], 1) for gpu in gpus]
+            for total, cards in people + by_card:
                 total.leases += row["leases"]
                 total.gpu_hours += cards * row["seconds"] / 3600
         return totals
