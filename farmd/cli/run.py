@@ -61,7 +61,7 @@ def main(argv: list[str]) -> int:
     if chosen.get("dry_run"):
         print("\n".join(map(printable, describe_run(task))))
         return 0
-    return run_task(task, Reporter(bool(chosen.get("quiet")))).status
+    return run_task(task, Reporter(bool(chosen.get("quiet"))))
 
 
 _SHIM_EPILOG = r"""example:

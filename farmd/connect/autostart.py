@@ -23,9 +23,8 @@ _KEPT = ("PATH", "HOME", "TMP", "TEMP", "USERPROFILE", "USERNAME", "APPDATA", "L
 
 
 def _spawn(address: Address, home: str, log_path: str) -> int:
-    env = {
-        name: value for name, value in os.environ.items() if name in _KEPT or name.startswith(_KEPT_PREFIXES)
-    }
+    kept = (name for name in os.environ if name in _KEPT or name.startswith(_KEPT_PREFIXES))
+    env = {name: os.environ[name] for name in kept}
     if os.path.isfile(dump := env.get("FARMD_SIMULATE", "")):
         env["FARMD_SIMULATE"] = os.path.abspath(dump)  # the daemon starts in another folder
     if sys.flags.ignore_environment:  # in a shim, these variables describe the renderer's own Python
@@ -73,13 +72,13 @@ def _start_daemon(address: Address) -> None:
     raise UnavailableError(f"a daemon was started but does not answer at {address.url}; see {log_path}")
 
 
-def reach_daemon(note: Callable[[str], None], url: str | None = None, may_start: bool = True) -> Connection:
+def reach_daemon(note: Callable[[str], None], url: str | None = None) -> Connection:
     """A connection, after starting a daemon where that is safe. Other failures are left to its first use."""
     connection = Connection(daemon_address(url))
     try:
         connection.connect()
     except OSError:
-        if may_start and may_autostart(connection.address):
+        if may_autostart(connection.address):
             _start_daemon(connection.address)
             note(f"started a daemon with its state in {config.home()}; `farmd stop` ends it")
     send_late_releases(connection.address)

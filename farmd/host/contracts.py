@@ -34,7 +34,6 @@ class Launch(NamedTuple):
     denied_files: Sequence[str] | None = None  # not None: build the fence
     cpus: Sequence[int] = ()  # not empty: bind to these, within the inherited affinity
     cleanup: Sequence[str] = ()  # ends what lives outside the tree, such as a container
-    cwd: str | None = None
     stdin: bool = False  # in the background: a pipe rather than the null device
 
 
@@ -109,14 +108,14 @@ def supervision_error(error: Exception) -> UnavailableError:
 
 def run_cleanup(argv: Sequence[str]) -> bool:
     """Run a `Launch.cleanup`. True if there is none, or it succeeded."""
-    if not argv:
-        return True
+    return not argv or succeeds(argv, _CLEANUP_LIMIT_S)
+
+
+def succeeds(argv: Sequence[str], limit_s: float) -> bool:
     import subprocess
 
     silent = subprocess.DEVNULL
     try:
-        return (
-            subprocess.call(argv, stdin=silent, stdout=silent, stderr=silent, timeout=_CLEANUP_LIMIT_S) == 0
-        )
+        return subprocess.call(argv, stdin=silent, stdout=silent, stderr=silent, timeout=limit_s) == 0
     except (OSError, subprocess.TimeoutExpired):
         return False

@@ -48,11 +48,7 @@ class HeldLease:
         return self._client.end_reason if self._client else None
 
     def start(
-        self,
-        prepared: PreparedTask,
-        on_output: Callable[[bytes], None] | None = None,
-        stdin: bool = False,
-        cwd: str | None = None,
+        self, prepared: PreparedTask, on_output: Callable[[bytes], None] | None = None, stdin: bool = False
     ) -> Command:
         """Run a command on the cards: in the foreground, or with `on_output` in the background.
 
@@ -67,7 +63,7 @@ class HeldLease:
             self._reporter.warn("the driver does not say which CPUs are near the card, so none were bound")
         denied = prepared.denied_files(grant)
         launch = Launch(
-            prepared.executable(), plan.argv, plan.env, grant.lease_id, denied, cpus, plan.cleanup, cwd, stdin
+            prepared.executable(), plan.argv, plan.env, grant.lease_id, denied, cpus, plan.cleanup, stdin
         )
 
         def listen(_stream: int, chunk: bytes) -> None:
@@ -77,9 +73,8 @@ class HeldLease:
             on_output(chunk)
 
         started: list[Command] = []  # its output may come before `start` has returned
-        command = Command(
-            self._tree.start(launch, listen if on_output else None), settings, grant, self._reporter
-        )
+        child = self._tree.start(launch, listen if on_output else None)
+        command = Command(child, settings, grant, self._reporter)
         started.append(command)
         command.begin(prepared.task.timeout_s)
         self.commands.append(command)
@@ -121,16 +116,15 @@ class HeldLease:
         for warning in lease.get("warnings") or ():
             self._reporter.warn(str(warning))
 
-    def release(self, outcome: Outcome | None = None, **more: Any) -> Outcome:
+    def release(self, outcome: Outcome) -> Outcome:
         """Kill what is left, and only then give the cards back. Returns the outcome with the receipt."""
         swept = self._tree.sweep() and self._swept
-        report: dict[str, Any] = {"exit_status": outcome.status if outcome else None, "swept": swept}
-        outcome = outcome or Outcome(0, self.grant.lease_id, [card.index for card in self.grant.cards])
+        report: dict[str, Any] = {"exit_status": outcome.status, "swept": swept}
         if outcome.failure:
             report["failure"] = as_label(outcome.failure)
         if outcome.end_reason in OWN_ENDS or self._tree.abandoned:
             report["reason"] = outcome.end_reason if outcome.end_reason in OWN_ENDS else "holder_died"
-        ended = self._client.release(report | more) if self._client else {}
+        ended = self._client.release(report) if self._client else {}
         self.warnings = [str(warning) for warning in (ended or {}).get("warnings") or ()]
         if not swept:
             self.warnings.append("part of the task could not be ended; `farmd status` names it")

@@ -80,9 +80,6 @@ class Reporter:
     def starting(self, grant: Grant) -> None:
         self.note(announcement(grant))
 
-    def started(self, grant: Grant) -> None:
-        """Called once the command has started."""
-
     def progress(self, frame: int | None, percent: float | None) -> None:
         if self._openjd and percent is not None:
             self._begin_line()

@@ -5,7 +5,6 @@ supervisor's: the guardian on Linux, and that same process on Windows.
 """
 
 import contextlib
-import json
 import time
 from functools import partial
 
@@ -21,7 +20,7 @@ from farmd.text import name_gpus
 from farmd.wrapper.command import Command
 from farmd.wrapper.held import HeldLease, hold, no_cards
 from farmd.wrapper.reporter import Reporter, say
-from farmd.wrapper.task import Ending, Outcome, PreparedTask, Task, not_started, prepare_task
+from farmd.wrapper.task import PreparedTask, Task, not_started, prepare_task
 
 _KILLED = 128 + 9
 _PROGRESS_POLL_S = 0.5
@@ -56,9 +55,7 @@ class _OutputWatch:
             self._reporter.progress(frame, percent)
 
 
-def _see_through(
-    held: HeldLease, command: Command, watch: _OutputWatch | None, reporter: Reporter
-) -> Outcome:
+def _see_through(held: HeldLease, command: Command, watch: _OutputWatch | None, reporter: Reporter) -> int:
     """Release as soon as the command is gone, so that the next task can start, and only then report."""
     while (outcome := command.outcome) is None:
         held.wait(held.poll_s)
@@ -79,7 +76,7 @@ def _see_through(
         reporter.warn(f"the renderer's output shows a known problem: {outcome.failure}")
     if not held.nested:
         reporter.finished(outcome, held.grant.simulated)
-    return outcome
+    return outcome.status
 
 
 def _supervised(prepared: PreparedTask, watch: _OutputWatch | None, reporter: Reporter, tree: Tree) -> bytes:
@@ -96,17 +93,16 @@ def _supervised(prepared: PreparedTask, watch: _OutputWatch | None, reporter: Re
             held.release(outcome)
         else:
             tree.sweep()
-        return json.dumps(outcome).encode()
-    reporter.started(held.grant)
+        return b"%d" % outcome.status
     if watch or 0 < prepared.settings.stall_s < 10:
         held.poll_s = _PROGRESS_POLL_S
-    return json.dumps(_see_through(held, command, watch, reporter)).encode()
+    return b"%d" % _see_through(held, command, watch, reporter)
 
 
-def run_task(task: Task, reporter: Reporter, may_start_daemon: bool = True) -> Outcome:
+def run_task(task: Task, reporter: Reporter) -> int:
     """Wait for cards, run the command on them, and end all that it started. The caller must have no threads.
 
-    Raises FarmdError for a mistake in the task or the settings; later failures are in the outcome.
+    Returns the status to exit with. Raises FarmdError for a mistake in the task or the settings.
     """
     try:
         prepared = prepare_task(task)
@@ -115,15 +111,14 @@ def run_task(task: Task, reporter: Reporter, may_start_daemon: bool = True) -> O
             reporter.warn(hint)
         watch = _OutputWatch(prepared, reporter) if prepared.profile.reads_output else None
         if task.want.count != 0:
-            reach_daemon(reporter.note, may_start=may_start_daemon).close()
+            reach_daemon(reporter.note).close()
         result = supervise(partial(_supervised, prepared, watch, reporter), watch.hear if watch else None)
     except OSError as error:  # such as too few descriptors or processes
         raise supervision_error(error) from None
     if result is None:
-        say(why := "the task's guardian process was killed, so the task was ended")
-        return Outcome(_KILLED, failure=why, code=Ending.SUPERVISOR_DIED)
-    *fields, code = json.loads(result)
-    return Outcome(*fields)._replace(code=Ending(code))
+        say("the task's guardian process was killed, so the task was ended")
+        return _KILLED
+    return int(result)
 
 
 def _preview(prepared: PreparedTask) -> Grant:
@@ -151,9 +146,8 @@ def describe_run(task: Task) -> list[str]:
     planned = prepared.plan(grant)
     cards = name_gpus([card.index for card in grant.cards]) if grant.cards else "no card"
     cards += " (simulated)" if grant.simulated else ""
-    lines = [
-        f"# profile {prepared.profile.name} on {cards}; nothing is leased, so a real run may get another"
-    ]
+    caveat = "nothing is leased, so a real run may get another"
+    lines = [f"# profile {prepared.profile.name} on {cards}; {caveat}"]
     lines += [f"# {link}" for link in describe_chain(prepared.profile, task.argv)]
     lines += [f"# warning: {hint}" for hint in hints(prepared.profile, task.argv)]
     lines += [f"# the fence denies {path}" for path in prepared.denied_files(grant) or ()]

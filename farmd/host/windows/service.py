@@ -6,7 +6,6 @@ import io
 import os
 import sys
 import sysconfig
-import time
 import zipfile
 from collections.abc import Iterator, Sequence
 from importlib import resources
@@ -24,6 +23,7 @@ from farmd.host.windows.processes import start_time
 from farmd.host.windows.spawn import program_line
 from farmd.host.windows.system import machine_home, prepare_home
 from farmd.protocol import UnavailableError, UsageError
+from farmd.waiting import wait_until
 
 LOG_NAME = "service.log"
 
@@ -49,9 +49,8 @@ def reopen_as_administrator(arguments: Sequence[str]) -> bool:
     if shell.IsUserAnAdmin():
         return False
     line = program_line(["-I", "-m", "farmd", *arguments])
-    return bool(
-        shell.ShellExecuteW(None, "runas", sys.executable, line, None, _SHOW_WINDOW) > _LAST_SHELL_ERROR
-    )
+    result: int = shell.ShellExecuteW(None, "runas", sys.executable, line, None, _SHOW_WINDOW)
+    return result > _LAST_SHELL_ERROR
 
 
 def log_hint() -> str:
@@ -130,20 +129,19 @@ def _start() -> None:
 
 
 def _stop() -> None:
-    deadline = time.monotonic() + _STOP_LIMIT_S
+    def is_gone() -> bool:
+        state = win32service.QueryServiceStatus(service)[1]
+        if state == win32service.SERVICE_RUNNING:
+            with contextlib.suppress(win32service.error):  # it may just have stopped by itself
+                win32service.ControlService(service, win32service.SERVICE_CONTROL_STOP)
+        return state == win32service.SERVICE_STOPPED and (started is None or start_time(pid) != started)
+
     with _service() as service:
         # Its process reports the stop a moment before it ends, and keeps farmd's files locked until then.
         status: Any = win32service.QueryServiceStatusEx(service)  # a dict, though some stubs say otherwise
         started = start_time(pid) if (pid := status["ProcessId"]) else None
-        while (state := win32service.QueryServiceStatus(service)[1]) != win32service.SERVICE_STOPPED or (
-            started is not None and start_time(pid) == started
-        ):
-            if time.monotonic() > deadline:
-                raise UnavailableError(f"the service did not stop within {_STOP_LIMIT_S} s; see {log_hint()}")
-            if state == win32service.SERVICE_RUNNING:
-                with contextlib.suppress(win32service.error):  # it may just have stopped by itself
-                    win32service.ControlService(service, win32service.SERVICE_CONTROL_STOP)
-            time.sleep(0.1)
+        if not wait_until(is_gone, _STOP_LIMIT_S, 0.1):
+            raise UnavailableError(f"the service did not stop within {_STOP_LIMIT_S} s; see {log_hint()}")
 
 
 def _delete() -> None:

@@ -10,6 +10,7 @@ from xml.sax.saxutils import escape
 
 assert sys.platform == "win32"
 
+from farmd.host.contracts import succeeds
 from farmd.host.steps import Step
 from farmd.host.windows.kernel import windows_folder
 from farmd.host.windows.system import prepare_home, user_home
@@ -72,14 +73,6 @@ def _run(argv: list[str]) -> None:
         raise UnavailableError(f"{subprocess.list2cmdline(argv)} failed with exit status {status}")
 
 
-def _succeeds(argv: list[str]) -> bool:
-    try:
-        silent = subprocess.DEVNULL
-        return subprocess.call(argv, stdin=silent, stdout=silent, stderr=silent, timeout=_LIMIT_S) == 0
-    except (OSError, subprocess.TimeoutExpired):
-        return False
-
-
 def _check_rights() -> None:
     if not ctypes.windll.shell32.IsUserAnAdmin():
         raise UsageError('a task that starts at boot needs a terminal opened with "Run as administrator"')
@@ -115,7 +108,7 @@ def install_steps(ask_password: bool = False) -> list[Step]:
 
 
 def _delete() -> None:
-    if _succeeds(_schtasks("/Query")):  # she may have deleted it by hand
+    if succeeds(_schtasks("/Query"), _LIMIT_S):  # she may have deleted it by hand
         _run(_schtasks("/Delete", "/F"))
     _definition().unlink()
 
@@ -132,4 +125,4 @@ def is_installed() -> bool:
 
 def start_runner() -> bool:
     """False if the caller must start one itself."""
-    return is_installed() and _succeeds(_schtasks("/Run"))
+    return is_installed() and succeeds(_schtasks("/Run"), _LIMIT_S)

@@ -28,10 +28,6 @@ def _ram_mib(renderer: Renderer) -> float:
     return total / _MIB
 
 
-def _free_ram_mib() -> float:
-    return free_bytes() / _MIB
-
-
 def _idle_cores() -> float:
     """Since the last call, among the cores that this process may use."""
     loads = psutil.cpu_percent(percpu=True)
@@ -67,7 +63,7 @@ class Gauge:
 
     def leak(self, renderer: Renderer, watched: WatchedTry, is_card_shared: bool) -> str | None:
         """Call after each frame. Says which memory keeps growing, if any does."""
-        if renderer.ram_growth.keeps_growing(size_mib := _ram_mib(renderer), _free_ram_mib()):
+        if renderer.ram_growth.keeps_growing(size_mib := _ram_mib(renderer), free_bytes() / _MIB):
             return f"its memory keeps growing ({format_memory(round(size_mib))} now)"
         size_mib = watched.card_peak_mib
         is_own = size_mib and not (watched.had_company or is_card_shared)
@@ -105,7 +101,7 @@ class Gauge:
             self._vram_mib,
             self._total_vram_mib - count * self._vram_mib,
             self.ram_mib,
-            _free_ram_mib() / cards + self._spare_ram_mib,
+            free_bytes() / _MIB / cards + self._spare_ram_mib,
             self._cores,
             self._free_cores,
             frames_left // cards,

@@ -36,9 +36,8 @@ class Log:
         return file
 
     def _warn(self, why: str | None) -> None:
-        self._outbox.tell_once(
-            f"cannot write logs in {os.path.dirname(self._path)} ({why}); the frames go on"
-        )
+        folder = os.path.dirname(self._path)
+        self._outbox.tell_once(f"cannot write logs in {folder} ({why}); the frames go on")
 
     def _append(self, chunk: bytes) -> None:
         try:
@@ -82,10 +81,10 @@ class Outbox(Reporter):
         with self._lock:
             channel.send(self._pipe, event)
 
-    def tell_once(self, text: str, warning: bool = True) -> None:
+    def tell_once(self, text: str) -> None:
         if text not in self._told:
             self._told.add(text)
-            self.send(Notice(None, text, warning))
+            self.send(Notice(None, text, warning=True))
 
     def decide(self, text: str, tell: bool = False) -> None:
         """Write down a decision. With `tell`, the user sees it too."""

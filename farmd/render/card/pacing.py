@@ -191,9 +191,8 @@ class Pacing:
             self._trial = self._trial._replace(frame_s=min(self._trial.frame_s, duration_s))
         if not self.is_automatic or self._frames < self._settled_at:
             return None
-        if self._window is None or (
-            is_first and self.count > 1
-        ):  # a new renderer's start would count against it
+        # A new renderer's start would count against the measurement.
+        if self._window is None or (is_first and self.count > 1):
             self._window = now, self._frames
         since, frames = self._window[0], self._frames - self._window[1]
         if frames < (1 if self.count == 1 else 2 * self.count) or now.at_s - since.at_s < _LEAST_MEASURED_S:
@@ -214,9 +213,8 @@ class Pacing:
         trial, self._trial = self._trial, None
         if trial is None or frame_s * _LEAST_GAIN < trial.frame_s:
             return None
-        why = (
-            f"{self.count} renderers made a frame every {frame_s:.1f} s, against {trial.frame_s:.1f} s before"
-        )
+        pace = f"a frame every {frame_s:.1f} s, against {trial.frame_s:.1f} s before"
+        why = f"{self.count} renderers made {pace}"
         self._change(trial.renderers)
         self._pause_adding()  # not for good: the frames may just have become heavier
         return Decision(True, why)

@@ -48,7 +48,7 @@ class Receipts:
         item = watched.item
         body = {"frame": format_chunk(item.frames), "attempt": item.attempt, **fields}
         reply = call(self._connection, self._grant, "PUT", f"tries/{item.id}", body)
-        return reply.body if reply.status == 200 and isinstance(reply.body, dict) else {}
+        return reply.fields if reply.status == 200 else {}
 
     def started(self, watched: WatchedTry, pid: int) -> None:
         self._steps.put(partial(self._report, watched, pid=pid))
@@ -80,9 +80,8 @@ class Receipts:
             reason=outcome.end_reason if outcome.end_reason in OWN_ENDS else "released",
         )
         outcome = self._end_log(watched, outcome, row)
-        self._outbox.send(
-            replace(ended, outcome=outcome, card_fault=row.get("card_fault") or ended.card_fault)
-        )
+        fault = row.get("card_fault") or ended.card_fault
+        self._outbox.send(replace(ended, outcome=outcome, card_fault=fault))
 
     def close(self) -> None:
         """Returns when every `Ended` has been sent."""
