@@ -83,9 +83,8 @@ def _on_xid(draft: Draft, xid: Xid) -> None:
         _quarantine(draft, record, f"Xid {xid.code}, {_HARDWARE_XIDS[xid.code]}")
     else:
         where = f"GPU {record.index}" if record else xid.uuid
-        draft.changes.notices.append(
-            f"Xid {xid.code} on {where}: a program's error, so the card stays in the pool"
-        )
+        notice = f"Xid {xid.code} on {where}: a program's error, so the card stays in the pool"
+        draft.changes.notices.append(notice)
 
 
 def observe(draft: Draft, command: Observe) -> None:
@@ -127,13 +126,8 @@ def set_pin(draft: Draft, command: SetPin) -> None:
     if pin or record.pin:
         lends = pin is not None and pin.mode is PinMode.INCLUDE
         draft.put_record(replace(record, pin=pin, reclaimed_until=None if lends else record.reclaimed_until))
-        draft.log(
-            pin.mode if pin else "unpin",
-            command.by,
-            card=record,
-            detail=pin.reason if pin else None,
-            until=pin.until if pin else None,
-        )
+        action, reason, until = (pin.mode, pin.reason, pin.until) if pin else ("unpin", None, None)
+        draft.log(action, command.by, card=record, detail=reason, until=until)
 
 
 def clear_quarantine(draft: Draft, command: ClearQuarantine) -> None:
@@ -161,9 +155,8 @@ def clear_quarantine(draft: Draft, command: ClearQuarantine) -> None:
 def reclaim(draft: Draft, command: Reclaim) -> None:
     record = _record(draft, command.uuid)
     if not record.display:
-        raise RefusalError(
-            409, "not_display", f"GPU {record.index} has no monitor, so there is nothing to take back"
-        )
+        detail = f"GPU {record.index} has no monitor, so there is nothing to take back"
+        raise RefusalError(409, "not_display", detail)
     if command.until is None:
         if record.reclaimed_until is not None:
             draft.put_record(replace(record, reclaimed_until=None))
@@ -171,13 +164,8 @@ def reclaim(draft: Draft, command: Reclaim) -> None:
         return
     if command.until > draft.now.wall_s:
         draft.put_record(replace(record, reclaimed_until=command.until))
-    draft.log(
-        "reclaim",
-        command.by,
-        card=record,
-        detail="now" if command.at_once else "after this frame",
-        until=command.until,
-    )
+    when = "now" if command.at_once else "after this frame"
+    draft.log("reclaim", command.by, card=record, detail=when, until=command.until)
 
 
 def expire(draft: Draft) -> None:

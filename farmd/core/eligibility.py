@@ -104,12 +104,10 @@ def why_too_late(pool: Pool, gpu: Gpu, waiter: Lease, now: Moment) -> str | None
     """Why this waiter may not start on the card: it would run into a booking, or the end of lending."""
     ahead_s, shot = 0.0, waiter.labels.shot
     if waiter.yields or shot:
-        ahead_s = notice_s(
-            max((card.frame_s for card in pool.cards.values() if card.shot == shot), default=0)
-        )
-    if booking := bookings.in_the_way(
-        pool, gpu.uuid, waiter.user, now, max(ahead_s, waiter.time_limit_s or 0)
-    ):
+        frame_s = max((card.frame_s for card in pool.cards.values() if card.shot == shot), default=0)
+        ahead_s = notice_s(frame_s)
+    needed_s = max(ahead_s, waiter.time_limit_s or 0)
+    if booking := bookings.in_the_way(pool, gpu.uuid, waiter.user, now, needed_s):
         return bookings.describe(booking, now)
     if waiter.yields and not stays_lent(pool, gpu, now, ahead_s):
         return "its lending ends before another frame would"
@@ -203,18 +201,14 @@ def _share_room_mib(gpu: Gpu, sharers: list[Lease]) -> float:
 def _draining(lease: Lease, now: Moment) -> tuple[str, bool]:
     """Why the card is not free yet, and whether that seems to have got stuck."""
     assert lease.drain is not None
-    ended, late = (
-        f"lease {lease.id} has ended ({lease.end_reason})",
-        now.mono_s - lease.drain.since >= STUCK_AFTER_S,
-    )
+    ended = f"lease {lease.id} has ended ({lease.end_reason})"
+    late = now.mono_s - lease.drain.since >= STUCK_AFTER_S
     force = f"`farmd revoke --force {lease.id}` frees the card regardless"
     if lease.drain.leftovers:
         return f"{ended} but left {', '.join(lease.drain.leftovers)} running; end that, or {force}", late
     if lease.holder and lease.drain.state is DrainState.STOPPING:
-        return (
-            f"{ended}, but its holder, pid {lease.holder.pid}, has not stopped yet; end it, or {force}",
-            late,
-        )
+        holder = f"its holder, pid {lease.holder.pid},"
+        return f"{ended}, but {holder} has not stopped yet; end it, or {force}", late
     return f"{ended}, and farmd is checking that its processes are gone; {force}", False
 
 
@@ -251,9 +245,8 @@ def _free(pool: Pool, gpu: Gpu, now: Moment) -> Standing:
     if booked and booked[0].start <= now.wall_s:
         reason = bookings.describe(booked[0], now)
     elif suspect := pool.records[gpu.uuid].suspect:
-        reason = (
-            f"picked last, since {suspect}; a task that finishes, or `farmd clear {gpu.index}`, ends that"
-        )
+        cure = f"a task that finishes, or `farmd clear {gpu.index}`, ends that"
+        reason = f"picked last, since {suspect}; {cure}"
     elif pool.records[gpu.uuid].display:
         reason = "it drives a monitor but is lent, and is picked last"
     elif strangers:

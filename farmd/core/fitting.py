@@ -132,9 +132,8 @@ def fitting_cards(pool: Pool, need: Need, now: Moment) -> frozenset[str]:
     groups = workable_groups(need, offers)
     if not groups:
         models = ", ".join(sorted({offer.gpu.name for offer in offers}))
-        _never(
-            f"no {need.count} cards are of one model ({models}); mixed_models (--mixed-models) allows a mix"
-        )
+        cure = "mixed_models (--mixed-models) allows a mix"
+        _never(f"no {need.count} cards are of one model ({models}); {cure}")
     budget_w = power_budget_w(pool)
     if (least_w := min(least_power_w(need, group) for group in groups)) > budget_w:
         _never(f"its cards may draw {least_w:g} W, over the power_budget_w of {budget_w:g}")

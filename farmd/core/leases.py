@@ -12,9 +12,7 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from farmd.core import commands, fitting, outcomes, turns, usage
-from farmd.core.commands import (
-    Draft,
-)
+from farmd.core.commands import Draft
 from farmd.core.fitting import fitting_cards
 from farmd.core.hardware import Gpu
 from farmd.core.model import (
@@ -166,17 +164,15 @@ def renew(draft: Draft, command: commands.Renew) -> None:
         n: each._replace(progress=command.tries.get(n, each.progress)) for n, each in lease.running.items()
     }
     load_s = lease.load_s if command.load_s is None else command.load_s
-    _extend(
-        draft, lease._replace(progress=command.progress or lease.progress, running=running, load_s=load_s)
-    )
+    progress = command.progress or lease.progress
+    _extend(draft, lease._replace(progress=progress, running=running, load_s=load_s))
 
 
 def set_ram(draft: Draft, command: commands.SetRam) -> None:
     lease = draft.pool.held.get(command.lease_id)
     if lease is None or lease.drain:
-        raise RefusalError(
-            409, "not_active", f"lease {command.lease_id} is not active, so its RAM cannot change"
-        )
+        detail = f"lease {command.lease_id} is not active, so its RAM cannot change"
+        raise RefusalError(409, "not_active", detail)
     more_gib, spare_gib = command.ram_gib - lease.need.ram_gib, fitting.spare_ram_gib(draft.pool)
     if more_gib > spare_gib:
         detail = f"ram_gib: it asks for {more_gib:g} GiB more, and only {spare_gib:.1f} GiB is left"
@@ -185,9 +181,8 @@ def set_ram(draft: Draft, command: commands.SetRam) -> None:
 
 
 def _end(draft: Draft, lease: Lease, *, settled: bool = False) -> None:
-    lease = outcomes.judged(
-        lease._replace(state=LeaseState.ENDED, ended_at=lease.ended_at or draft.now.wall_s)
-    )
+    ended_at = lease.ended_at or draft.now.wall_s
+    lease = outcomes.judged(lease._replace(state=LeaseState.ENDED, ended_at=ended_at))
     draft.put(lease)
     outcomes.record_end(draft, lease)
     if lease.yields:  # or the holder's own next request might take the card back
@@ -318,16 +313,11 @@ def after_reading(draft: Draft, last_read_at: float) -> None:
         if draft.pool.read_at >= lease.held_since:
             old, lease = lease.usage, _with_reading(draft.pool, lease, last_read_at)
             # These three change with every reading, and are stored only along with something else.
-            worth_storing = (
-                lease.usage._replace(watched=old.watched, busy_s=old.busy_s, measured_s=old.measured_s) != old
-            )
-            draft.put(lease, store=worth_storing and not draft.defer_writes)
-        if (
-            lease.drain
-            and lease.drain.state is DrainState.CHECKING
-            and draft.pool.read_at >= lease.drain.since
-        ):
-            _finish_draining(draft, lease, lease.drain)
+            steady = lease.usage._replace(watched=old.watched, busy_s=old.busy_s, measured_s=old.measured_s)
+            draft.put(lease, store=steady != old and not draft.defer_writes)
+        drain = lease.drain
+        if drain and drain.state is DrainState.CHECKING and draft.pool.read_at >= drain.since:
+            _finish_draining(draft, lease, drain)
 
 
 def driver_failed(draft: Draft) -> None:

@@ -43,18 +43,16 @@ def judged(lease: Lease) -> Lease:
     else:
         outcome, words = Outcome.FINISHED, "no reason was given"
     outcome = lease.outcome or outcome
-    return lease._replace(
-        outcome=outcome, failure=None if outcome is Outcome.FINISHED else lease.failure or words
-    )
+    failure = None if outcome is Outcome.FINISHED else lease.failure or words
+    return lease._replace(outcome=outcome, failure=failure)
 
 
 def count(draft: Draft, task: Lease) -> None:
     """Count a final outcome, for the metrics and for its cards. A suspect card stays in the pool."""
     draft.changes.results.append(task)
     ran = task.exit_status not in (EXIT_CANNOT_EXECUTE, EXIT_NOT_FOUND)
-    blamed = (
-        task.outcome is Outcome.FAILED and ran and task.end_reason in (EndReason.RELEASED, EndReason.STALLED)
-    )
+    is_own_end = task.end_reason in (EndReason.RELEASED, EndReason.STALLED)
+    blamed = task.outcome is Outcome.FAILED and ran and is_own_end
     for record in filter(None, (draft.pool.records.get(gpu.uuid) for gpu in task.gpus)):
         if task.outcome is Outcome.FINISHED:
             draft.put_record(replace(record, failures=0, last_failure=None))
@@ -98,9 +96,8 @@ def _ended_row(lease: Lease, number: int, now: Moment) -> Lease:
 
 def _start_try(draft: Draft, lease: Lease, report: ReportTry) -> None:
     if len(lease.running) >= MAX_RUNNING_TRIES:
-        raise RefusalError(
-            422, "invalid", f"a lease may run {MAX_RUNNING_TRIES} tries at once; end one first"
-        )
+        detail = f"a lease may run {MAX_RUNNING_TRIES} tries at once; end one first"
+        raise RefusalError(422, "invalid", detail)
     usage = Usage(lease.usage.earlier_pids, lease.usage.earlier_mib)
     # A daemon that has been restarted does not know whether the lease had earlier tries.
     if not (lease.running or lease.longest_try_s) and lease.held_since > draft.pool.started_at:
@@ -145,9 +142,8 @@ def report_try(draft: Draft, report: ReportTry) -> None:
     if live:
         running = {number: each for number, each in live.running.items() if number != report.number}
         longest_s = max(live.longest_try_s, (row.ended_at or 0) - (row.granted_at or 0))
-        draft.put(
-            live._replace(running=running, longest_try_s=longest_s, has_tries=True), store=not live.has_tries
-        )
+        updated = live._replace(running=running, longest_try_s=longest_s, has_tries=True)
+        draft.put(updated, store=not live.has_tries)
     elif not lease.has_tries:
         draft.changes.rows[lease.id] = lease._replace(has_tries=True)
     if report.final and not (report.row and report.row.result and report.row.result.final):
@@ -159,8 +155,7 @@ def record_end(draft: Draft, lease: Lease) -> None:
     if not lease.has_tries:
         count(draft, lease)
     outcome = Outcome.FAILED if lease.outcome is Outcome.FAILED else Outcome.STOPPED
+    failure = lease.failure or "its lease ended first"
     for number in lease.running:
         row = _ended_row(lease, number, draft.now)
-        draft.changes.rows[row.id] = row._replace(
-            outcome=outcome, failure=lease.failure or "its lease ended first"
-        )
+        draft.changes.rows[row.id] = row._replace(outcome=outcome, failure=failure)

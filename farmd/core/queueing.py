@@ -64,29 +64,19 @@ class _Round:
     def _offer(self, uuid: str) -> Offer:
         gpu, shared = self.pool.cards[uuid].gpu, not self._is_free(uuid)
         record, strangers = self.pool.records[uuid], self.standings[uuid].has_strangers
-        return Offer(
-            gpu,
-            0 if shared else fitting.power_w(gpu),
-            record.display,
-            strangers,
-            shared,
-            bool(record.suspect),
-        )
+        added_w = 0 if shared else fitting.power_w(gpu)
+        return Offer(gpu, added_w, record.display, strangers, shared, bool(record.suspect))
 
     def _booked(self, uuid: str, waiter: Lease) -> int:
         if any(each.start <= self.now.wall_s for each in bookings.on_card(self.pool, uuid, self.now)):
             return -1  # its own, or it would not be offered
         may_overrun = not (waiter.yields or waiter.time_limit_s)
-        return bool(
-            may_overrun and bookings.in_the_way(self.pool, uuid, waiter.user, self.now, _BOOKING_NEAR_S)
-        )
+        near = may_overrun and bookings.in_the_way(self.pool, uuid, waiter.user, self.now, _BOOKING_NEAR_S)
+        return bool(near)
 
     def _allowed(self, waiter: Lease) -> set[str]:
-        return {
-            uuid
-            for uuid in waiter.fits
-            if not why_too_late(self.pool, self.pool.cards[uuid].gpu, waiter, self.now)
-        }
+        pool, now = self.pool, self.now
+        return {uuid for uuid in waiter.fits if not why_too_late(pool, pool.cards[uuid].gpu, waiter, now)}
 
     def _offers(self, waiter: Lease) -> list[Offer]:
         usable, offers = self._allowed(waiter) - self.closed, self._free
@@ -105,19 +95,14 @@ class _Round:
             left_w = max(self.power_left_w, 0)
             reason = f"waiting for power: it needs {least_w:g} W, and {left_w:g} W of power_budget_w is left"
             return Wait(WaitCode.POWER, reason)
-        for left_gib, of in (
-            (self.ram_left_gib, "of ram_budget_gib is left"),
-            (self.ram_free_gib, "is free"),
-        ):
-            if need.ram_gib > max(left_gib, 0):
-                reason = (
-                    f"waiting for RAM: it needs {need.ram_gib:g} GiB, and {max(left_gib, 0):.1f} GiB {of}"
-                )
+        limits = {"of ram_budget_gib is left": self.ram_left_gib, "is free": self.ram_free_gib}
+        for words, gib in limits.items():
+            if need.ram_gib > (left_gib := max(gib, 0)):
+                reason = f"waiting for RAM: it needs {need.ram_gib:g} GiB, and {left_gib:.1f} GiB {words}"
                 return Wait(WaitCode.RAM, reason)
         if self.pause_s > 0:
-            reason = (
-                f"waiting for the pause between starts (start_gap_s), {format_duration(self.pause_s)} more"
-            )
+            left = format_duration(self.pause_s)
+            reason = f"waiting for the pause between starts (start_gap_s), {left} more"
             return Wait(WaitCode.START_GAP, reason)
         return None
 
@@ -201,16 +186,15 @@ def preview(pool: Pool, need: Need, user: str | None, now: Moment) -> Placement:
     idle = [Offer(gpu, fitting.power_w(gpu), pool.records[gpu.uuid].display) for gpu in pool.gpus]
     offers = [offer for offer in idle if offer.gpu.uuid in imagined.fits]
     links = pool.machine.links if pool.machine else {}
-    found = _Round(pool, now).placement(imagined) or place(
-        need, offers, links, fitting.power_budget_w(pool), idle
-    )
+    found = _Round(pool, now).placement(imagined)
+    found = found or place(need, offers, links, fitting.power_budget_w(pool), idle)
     if found is None:
         raise RefusalError(503, NO_DRIVER, f"the cards are not known yet: {staleness(pool, now)}")
     return found
 
 
 def _waiting_for_cards(turn: _Round, waiter: Lease) -> str:
-    count = waiter.need.count
+    count, share_mib = waiter.need.count, (waiter.need.share_gib or float("inf")) * 1024
     cards = []
     for uuid, card in turn.pool.cards.items():
         each = turn.standings[uuid]
@@ -218,10 +202,7 @@ def _waiting_for_cards(turn: _Round, waiter: Lease) -> str:
             continue
         if too_late := each.in_service and why_too_late(turn.pool, card.gpu, waiter, turn.now):
             reason = too_late
-        elif (
-            each.state is CardState.FREE
-            or each.share_room_mib >= (waiter.need.share_gib or float("inf")) * 1024
-        ):
+        elif each.state is CardState.FREE or each.share_room_mib >= share_mib:
             reason = "kept for an earlier request" if uuid in turn.reserved else "free"
         else:
             reason = each.reason
@@ -241,12 +222,8 @@ def explain(pool: Pool, now: Moment) -> Iterator[tuple[Lease, Wait]]:
             yield waiter, Wait(WaitCode.STOPPED, reason)
         elif is_at_limit(pool, pool.held.values(), waiter):
             most, whose = pool.policy.cards_per_user, waiter.user or "its user"
-            yield (
-                waiter,
-                Wait(
-                    WaitCode.LIMIT, f"waiting for a task of {whose} to end: limits.cards_per_user is {most}"
-                ),
-            )
+            reason = f"waiting for a task of {whose} to end: limits.cards_per_user is {most}"
+            yield waiter, Wait(WaitCode.LIMIT, reason)
         elif not waiter.listeners and (placement := turn.placement(waiter)):
             yield waiter, Wait(WaitCode.ABSENT, "its place is kept for a few seconds, until it asks again")
             if waiter.recovered:

@@ -126,20 +126,12 @@ def after_reading(pool: Pool, lease: Lease, usage: Usage, step_s: float, pid: in
     """A lease's or a try's usage, with the newest reading added. `pid` is the try's renderer."""
     gpus, loads = cards_of(pool, lease), _load_percent(pool, lease)
     step_s = min(step_s, _LONGEST_STEP_S) if loads else 0
-    xids = [
-        xid.code
-        for xid in (pool.machine.xids if pool.machine else ())
-        for gpu in gpus
-        if xid.uuid == gpu.uuid
-    ]
+    events = pool.machine.xids if pool.machine else ()
+    xids = [xid.code for xid in events for gpu in gpus if xid.uuid == gpu.uuid]
     faults = (pool.records[gpu.uuid].quarantine for gpu in gpus)
-    on_card = any(processes_of(lease, gpu) for gpu in gpus)
-    own = [
-        p.memory_mib
-        for gpu in gpus
-        for p in processes_of(lease, gpu)
-        if p.memory_mib and pid in (p.pid, *p.ancestors)
-    ]
+    processes = [process for gpu in gpus for process in processes_of(lease, gpu)]
+    on_card = bool(processes)
+    own = [p.memory_mib for p in processes if p.memory_mib and pid in (p.pid, *p.ancestors)]
     sizes = own or [size for gpu in gpus if (size := measured_mib(lease, gpu)) is not None]
     growth = sum(gpu.memory_used_mib or 0 for gpu in gpus) - usage.earlier_mib
     grew = lease.need.share_gib is None and growth >= _GROWTH_MIB
@@ -167,8 +159,5 @@ def verdict(usage: Usage) -> ReceiptVerdict:
         return ReceiptVerdict.UNKNOWN
     if usage.on_card:
         return ReceiptVerdict.CONFIRMED
-    return (
-        ReceiptVerdict.UNKNOWN
-        if usage.blind or usage.watched < _READINGS_FOR_A_VERDICT
-        else ReceiptVerdict.UNUSED
-    )
+    is_unsure = usage.blind or usage.watched < _READINGS_FOR_A_VERDICT
+    return ReceiptVerdict.UNKNOWN if is_unsure else ReceiptVerdict.UNUSED

@@ -51,20 +51,16 @@ def _from_usage(lease: Lease, leased: str) -> Iterator[tuple[WarningCode, str]]:
     for code in lease.usage.xids:
         if code in _PROGRAM_XIDS:
             hint = "that usually means a bug in the renderer or its scene, and not a broken card"
-            yield (
-                WarningCode.XID,
-                f"the driver reported Xid {code} ({_PROGRAM_XIDS[code]}) on {leased}; {hint}",
-            )
+            event = f"Xid {code} ({_PROGRAM_XIDS[code]})"
+            yield WarningCode.XID, f"the driver reported {event} on {leased}; {hint}"
 
 
 def _while_live(pool: Pool, lease: Lease, leased: str, now: Moment) -> Iterator[tuple[WarningCode, str]]:
     policy = pool.policy
     unused = usage.verdict(lease.usage) is usage.ReceiptVerdict.UNUSED
     if unused and now.mono_s - lease.held_since >= policy.unused_warning_s:
-        yield (
-            WarningCode.UNUSED,
-            f"leased {leased}, never used it; the renderer may have fallen back to the CPU",
-        )
+        hint = "the renderer may have fallen back to the CPU"
+        yield WarningCode.UNUSED, f"leased {leased}, never used it; {hint}"
     idle_s = min(policy.idle_warning_s, (policy.idle_s or inf) / 2)
     if lease.idle_since is not None and not lease.drain and now.mono_s - lease.idle_since >= idle_s:
         revoked = f"after {format_duration(policy.idle_s or 0)} it is revoked if somebody waits"
@@ -76,10 +72,8 @@ def _while_live(pool: Pool, lease: Lease, leased: str, now: Moment) -> Iterator[
         if sick := why_unhealthy(pool, pool.cards[gpu.uuid], now):
             yield WarningCode.SICK, f"GPU {gpu.index}: {sick}"
         if booking := bookings.in_the_way(pool, gpu.uuid, lease.user, now, 0):
-            yield (
-                WarningCode.BOOKED,
-                f"GPU {gpu.index} is now booked by {bookings.booker(booking)}; please end soon",
-            )
+            booker = bookings.booker(booking)
+            yield WarningCode.BOOKED, f"GPU {gpu.index} is now booked by {booker}; please end soon"
     if shm := _small_shm(pool, lease):
         yield WarningCode.SMALL_SHM, shm
 

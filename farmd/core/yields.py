@@ -4,6 +4,7 @@ The daemon only asks. A warm renderer finishes its frames, ends, and releases, s
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 
 from farmd.core import bookings, fitting
@@ -113,9 +114,8 @@ class _Plan:
         pool, need, gone = self._pool, waiter.need, {each.id for each in without}
         staying = [each for each in self.staying if each.id not in gone]
         ram_gib = min(fitting.ram_budget_gib(pool), fitting.idle_ram_gib(pool))
-        if is_at_limit(pool, staying, waiter) or need.ram_gib > max(
-            ram_gib - fitting.declared_ram_gib(staying), 0
-        ):
+        left_gib = max(ram_gib - fitting.declared_ram_gib(staying), 0)
+        if is_at_limit(pool, staying, waiter) or need.ram_gib > left_gib:
             return None
         leased = {gpu.uuid for each in staying for gpu in each.gpus}
         left_w = fitting.power_budget_w(pool) - sum(fitting.power_w(g) for g in pool.gpus if g.uuid in leased)
@@ -131,9 +131,8 @@ class _Plan:
         for holder in askable[::-1]:
             fewer = [each for each in askable if each is not holder]
             askable = fewer if self.cards_for(waiter, fewer) else askable
-        gpus = tuple(
-            LeasedGpu(o.gpu.uuid, o.gpu.index, o.gpu.name) for o in self.cards_for(waiter, askable) or ()
-        )
+        offers = self.cards_for(waiter, askable) or ()
+        gpus = tuple(LeasedGpu(o.gpu.uuid, o.gpu.index, o.gpu.name) for o in offers)
         gone = {each.id for each in askable}
         self.staying = [*(each for each in self.staying if each.id not in gone), waiter._replace(gpus=gpus)]
         return askable
@@ -146,9 +145,8 @@ def _needed(pool: Pool, now: Moment, leaving: Iterable[str], may_ask: _MayAsk) -
     plan = _Plan(pool, now, leaving)
     needed: dict[str, str] = {}
     hopeless = set()
-    for waiter in islice(
-        (each for each in in_turn(pool) if each.listeners and not each.stopped), _WAITERS_CONSIDERED
-    ):
+    listening = (each for each in in_turn(pool) if each.listeners and not each.stopped)
+    for waiter in islice(listening, _WAITERS_CONSIDERED):
         kind = waiter.need, waiter.user, waiter.labels.shot, waiter.priority, waiter.time_limit_s
         if kind in hopeless:
             continue
@@ -171,9 +169,7 @@ def ask_holders(draft: Draft) -> None:
     active = [lease for lease in pool.held.values() if lease.state is LeaseState.ACTIVE]
     due = {lease.id: _due_back(pool, lease, now) for lease in active}
     leaving = (lease.id for lease in active if lease.yields and due[lease.id])
-    needed = _needed(
-        pool, now, leaving, lambda holder, waiter, staying: _may_ask(holder, waiter, staying, now)
-    )
+    needed = _needed(pool, now, leaving, partial(_may_ask, now=now))
     for lease in active:
         waiter_id = needed.get(lease.id)
         reason = due[lease.id] or (YieldReason.WAITER if waiter_id else None)
@@ -196,8 +192,7 @@ def enforce_limits(draft: Draft) -> None:
         if policy.lease_s and not lease.drain and _held_s(lease, now) >= policy.lease_s:
             end(lease, EndReason.TIME_LIMIT, f"it ran for {format_duration(policy.lease_s)} (limits.lease_s)")
     if policy.idle_s and any(map(is_idle, draft.pool.held.values())):
-        why = (
-            f"it left its card idle for {format_duration(policy.idle_s)} while others waited (limits.idle_s)"
-        )
+        idle = format_duration(policy.idle_s)
+        why = f"it left its card idle for {idle} while others waited (limits.idle_s)"
         for lease_id in _needed(draft.pool, now, (), is_idle):
             end(draft.pool.held[lease_id], EndReason.REVOKED, why)
