@@ -76,9 +76,8 @@ class Allocator:
         state, changes = pool.apply(self.pool, command, now, defer_writes=self.closing)
         for lease in changes.saved.values():
             if lease.state is LeaseState.ACTIVE and lease.id in self.pool.waiting and is_stopped(lease):
-                self._adopt(
-                    *pool.apply(self.pool, commands.SetStopped(lease.id, True), now, defer_writes=True)
-                )
+                stopped = commands.SetStopped(lease.id, True)
+                self._adopt(*pool.apply(self.pool, stopped, now, defer_writes=True))
                 return self._decide(command, now)
         return state, changes
 

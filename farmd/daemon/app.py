@@ -140,20 +140,16 @@ class RequestChecks:
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         names = {each.lower() for each in (*self._allowed_hosts(), *self._own)}
         if not (is_loopback(name) or name in names or (self._on_network and _address(name))):
-            detail = (
-                f"Host: {name[:80]!r} is not a name of this daemon; add it to allowed_hosts in config.toml"
-            )
-            raise RefusalError(403, "host", detail)
+            detail = f"Host: {name[:80]!r} is not a name of this daemon"
+            raise RefusalError(403, "host", f"{detail}; add it to allowed_hosts in config.toml")
 
     def _check(self, scope: Scope, headers: dict[bytes, bytes], most_bytes: int) -> None:
         if len(scope["query_string"]) + sum(len(k) + len(v) for k, v in scope["headers"]) > MAX_BODY_BYTES:
             raise RefusalError(431, "too_large", f"query and headers may hold {MAX_BODY_BYTES} bytes at most")
         host = headers.get(b"host", b"").lower()
         self._check_host(host.decode("latin-1"))
-        foreign = headers.get(b"origin", b"http://" + host).lower() not in (
-            b"http://" + host,
-            b"https://" + host,
-        )
+        own = b"http://" + host, b"https://" + host
+        foreign = headers.get(b"origin", own[0]).lower() not in own
         opens_page = scope["method"] == "GET" and scope["path"] == "/"  # a link from another site is welcome
         if foreign or (headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site") and not opens_page):
             raise RefusalError(403, "origin", "Origin: pages of other sites may not call this daemon")

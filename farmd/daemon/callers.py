@@ -64,10 +64,7 @@ async def user_of(request: Request) -> str | None:
     A request that another site's page makes through the user's browser is refused before any route runs.
     """
     caller: _Caller | None = request.scope.get("state", {}).get("caller")
-    if (
-        caller is None
-        or not request.scope["local"]
-        or any(name in request.headers for name in _PROXY_HEADERS)
-    ):
+    is_proxied = any(name in request.headers for name in _PROXY_HEADERS)
+    if caller is None or not request.scope["local"] or is_proxied:
         return None
     return await caller.user()

@@ -31,11 +31,8 @@ class Feed:
 
     def _on_change(self, changes: Changes) -> None:
         self._version += 1
-        if (
-            changes.actions
-            or changes.rows
-            or any(lease.state is LeaseState.ENDED for lease in changes.saved.values())
-        ):
+        any_ended = any(lease.state is LeaseState.ENDED for lease in changes.saved.values())
+        if changes.actions or changes.rows or any_ended:
             self._entries += 1
 
     def _event(self) -> tuple[int, bytes]:

@@ -1,6 +1,7 @@
 """Prometheus metrics. Labels are cards and enumerations, never users' text, so they are bounded."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -65,17 +66,12 @@ class Metrics(Collector):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._allocator = allocator
         self._registry = registry = CollectorRegistry()
-        ended = Counter(
-            "farmd_leases_ended", "Ended leases, by how they ended.", ["reason"], registry=registry
-        )
+        counter = partial(Counter, registry=registry)
+        ended = counter("farmd_leases_ended", "Ended leases, by how they ended.", ["reason"])
         self._ended = {reason: ended.labels(reason.value) for reason in EndReason}
-        receipts = Counter(
-            "farmd_receipts", "Ended leases, by where they ran.", ["verdict"], registry=registry
-        )
+        receipts = counter("farmd_receipts", "Ended leases, by where they ran.", ["verdict"])
         self._receipts = {verdict: receipts.labels(verdict.value) for verdict in usage.ReceiptVerdict}
-        tasks = Counter(
-            "farmd_tasks", "Ended tasks and tries of frames.", ["outcome", "retried"], registry=registry
-        )
+        tasks = counter("farmd_tasks", "Ended tasks and tries of frames.", ["outcome", "retried"])
         self._tasks = {
             (outcome, retried): tasks.labels(outcome.value, str(retried).lower())
             for outcome in Outcome

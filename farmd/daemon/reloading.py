@@ -97,9 +97,7 @@ class LiveSettings:
     def warnings(self) -> list[str]:
         pool = self._allocator.pool
         displays = {uuid for uuid in pool.cards if pool.records[uuid].display}
-        included = {
-            uuid for uuid, each in pool.records.items() if each.pin and each.pin.mode is PinMode.INCLUDE
-        }
+        included = {r.uuid for r in pool.records.values() if r.pin and r.pin.mode is PinMode.INCLUDE}
         unused = [*self._found_in_files, *check_cards(self.current, list(pool.gpus), displays, included)]
         found = [self._difference, *(f"{each.problem}; {each.fix}" for each in unused)]
         if self._host_is_unused():
@@ -107,10 +105,8 @@ class LiveSettings:
                 f"the setting host is {self.current.host}, but the daemon listens on {self._listens_on}; "
                 "restart it, without --host (renders go on)"
             )
-        if self.webhook.problem:
-            found.append(
-                f"the webhook did not get a message: {self.webhook.problem}; check [notify] in config.toml"
-            )
+        if problem := self.webhook.problem:
+            found.append(f"the webhook did not get a message: {problem}; check [notify] in config.toml")
         return [printable(warning) for warning in found if warning]
 
     def _apply(self, by: str) -> list[str]:

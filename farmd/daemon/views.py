@@ -117,14 +117,11 @@ def _receipt(lease: Lease, now: Moment) -> replies.Receipt | None:
 
 def _while_held(pool: Pool, lease: Lease, now: Moment) -> dict[str, Any]:
     cards = [] if staleness(pool, now) else usage.cards_of(pool, lease)
-    fullest = min(
-        cards, key=lambda gpu: (gpu.memory_total_mib or 0) - (gpu.memory_used_mib or 0), default=None
-    )
+    fullest = min(cards, key=lambda g: (g.memory_total_mib or 0) - (g.memory_used_mib or 0), default=None)
+    loads = [gpu.load_percent for gpu in cards if gpu.load_percent is not None]
     spare_gib = fitting.spare_ram_gib(pool)
     return {
-        "load_percent": max(
-            (gpu.load_percent for gpu in cards if gpu.load_percent is not None), default=None
-        ),
+        "load_percent": max(loads, default=None),
         "memory_used_mib": fullest and fullest.memory_used_mib,
         "memory_total_mib": fullest and fullest.memory_total_mib,
         "ram_left_gib": None if spare_gib == inf else spare_gib,
@@ -195,9 +192,8 @@ def lease_reply(pool: Pool, lease: Lease, now: Moment, place: Place | None = Non
 
 
 def _places(allocator: Allocator) -> Iterator[tuple[Lease, Place]]:
-    disk = allocator.disk_fault and Wait(
-        WaitCode.DATABASE, f"waiting for the database: {allocator.disk_fault}"
-    )
+    fault = allocator.disk_fault
+    disk = fault and Wait(WaitCode.DATABASE, f"waiting for the database: {fault}")
     for position, (waiter, wait) in enumerate(explain(allocator.pool, allocator.clock()), 1):
         yield waiter, Place(position, *(disk or wait))
 
@@ -228,14 +224,14 @@ def status(allocator: Allocator, history_version: str) -> replies.Status:
         if position <= _SHOWN_WAITERS or not summary.waiting:
             shown.add(waiter.id)
         summary.waiting, summary.first_position = summary.waiting + 1, summary.first_position or position
+    everybody = {*users, *pool.served, *(each.user for each in pool.bookings.values())} - {None}
     return replies.Status(
         health=health(allocator),
         gpus=gpu_replies(pool, now),
         leases=lease_replies(allocator, lambda lease: lease.id in shown),
         waiting=len(pool.waiting),
         history_version=history_version,
-        several_users=len({*users, *pool.served, *(each.user for each in pool.bookings.values())} - {None})
-        > 1,
+        several_users=len(everybody) > 1,
         users=list(users.values()),
         bookings=booking_replies(pool, now),
     )

@@ -110,9 +110,7 @@ class LoadRecorder:
     def __init__(self, allocator: Allocator) -> None:
         self._allocator = allocator
         self._minute, self._read_at = 0, allocator.pool.read_at
-        self._readings: defaultdict[str, list[tuple[int, float]]] = defaultdict(
-            list
-        )  # load, and for how long
+        self._readings: dict[str, list[tuple[int, float]]] = defaultdict(list)  # load, and for how long
         allocator.subscribe(self._on_change)
 
     def _on_change(self, _: Changes) -> None:

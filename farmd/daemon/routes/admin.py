@@ -86,11 +86,8 @@ async def _person_here(request: Request) -> str:
 @router.post("/gpus/{gpu}/reclaim", response_model=replies.GpuReply)
 async def reclaim(request: Request, gpu: str, body: ReclaimBody | None = None) -> Response:
     """Take a lent display card back. Needs no token from this machine."""
-    by, uuid, allocator = (
-        await _person_here(request),
-        card_named(request, gpu).gpu.uuid,
-        daemon_of(request).allocator,
-    )
+    by = await _person_here(request)
+    uuid, allocator = card_named(request, gpu).gpu.uuid, daemon_of(request).allocator
     body, now = body or ReclaimBody(), allocator.clock()
     until = now.wall_s + body.for_s if body.for_s else _reclaim_until(allocator.pool, uuid, now)
     allocator.submit(commands.Reclaim(uuid, until, body.when == "now", by))

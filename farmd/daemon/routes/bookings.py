@@ -37,9 +37,8 @@ async def book(request: Request, body: BookingBody) -> replies.Booking:
     start = now_s if body.start is None else body.start
     if start > now_s + YEAR_S:
         raise RefusalError(422, "invalid", "start: a card can be booked at most a year ahead")
-    booking = Booking(
-        secrets.token_hex(4), gpu.uuid, user, start, start + body.for_s, body.owner, body.reason
-    )
+    end = start + body.for_s
+    booking = Booking(secrets.token_hex(4), gpu.uuid, user, start, end, body.owner, body.reason)
     allocator.submit(commands.Book(booking, user or admin_name(request) or body.owner))
     return views.booking_reply(allocator.pool, booking)
 

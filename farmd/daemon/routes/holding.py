@@ -8,15 +8,7 @@ from farmd import replies
 from farmd.core import commands, outcomes
 from farmd.core.eligibility import is_settling
 from farmd.core.leases import ended_refusal, unknown_refusal
-from farmd.core.model import (
-    DrainState,
-    EndReason,
-    Lease,
-    LeaseState,
-    Outcome,
-    Progress,
-    RefusalError,
-)
+from farmd.core.model import DrainState, EndReason, Lease, LeaseState, Outcome, Progress, RefusalError
 from farmd.daemon import views
 from farmd.daemon.admins import matches
 from farmd.daemon.bodies import ProgressBody, RamBody, ReleaseBody, RenewBody, TryBody
@@ -51,10 +43,8 @@ def _own_lease(request: Request, lease_id: str) -> Lease:
 
 
 def _view(daemon: Daemon, lease: Lease) -> Response:
-    allocator = daemon.allocator
-    return reply(
-        views.lease_reply(allocator.pool, lease, allocator.clock(), views.place_of(allocator, lease.id))
-    )
+    allocator, place = daemon.allocator, views.place_of(daemon.allocator, lease.id)
+    return reply(views.lease_reply(allocator.pool, lease, allocator.clock(), place))
 
 
 async def _settle(daemon: Daemon, lease: Lease) -> None:
@@ -65,9 +55,8 @@ async def _settle(daemon: Daemon, lease: Lease) -> None:
         pool = allocator.pool
         if (held := pool.held.get(lease.id)) and held.drain:
             return bool(held.drain.leftovers) or held.drain.state is DrainState.STOPPING
-        return not any(
-            is_settling(pool, pool.cards[gpu.uuid]) for gpu in lease.gpus if gpu.uuid in pool.cards
-        )
+        cards = (pool.cards[gpu.uuid] for gpu in lease.gpus if gpu.uuid in pool.cards)
+        return not any(is_settling(pool, card) for card in cards)
 
     if daemon.sampling.answering:
         await allocator.until(settled, PATIENCE_S)
@@ -88,9 +77,8 @@ async def renew(request: Request, lease_id: str, body: RenewBody | None = None) 
     if lease.state is LeaseState.ENDED:
         raise ended_refusal(lease_id, lease.end_reason)
     tries = {each.number: _progress(each) for each in body.tries or ()}
-    allocator.submit(
-        commands.Renew(lease_id, _progress(body.progress) if body.progress else None, body.load_s, tries)
-    )
+    progress = _progress(body.progress) if body.progress else None
+    allocator.submit(commands.Renew(lease_id, progress, body.load_s, tries))
     heard = bool(lease.yield_reason) if body.yield_requested is None else body.yield_requested
     deadline = allocator.clock().mono_s + min(body.wait_s, lease.ttl_s / 3)
     while (lease := _find(daemon, lease_id)).end_reason is None:
@@ -145,9 +133,8 @@ async def release_with_report(request: Request, lease_id: str, body: ReleaseBody
     report = commands.Release(
         lease_id, EndReason(body.reason), body.exit_status, body.swept, body.ended_ago_s, body.failure
     )
-    daemon.allocator.submit(
-        commands.ReleaseLate(lease, report) if lease.state is LeaseState.ENDED else report
-    )
+    is_late = lease.state is LeaseState.ENDED
+    daemon.allocator.submit(commands.ReleaseLate(lease, report) if is_late else report)
     await _settle(daemon, lease)
     return _view(daemon, daemon.allocator.find(lease_id) or lease)
 

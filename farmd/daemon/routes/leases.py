@@ -11,16 +11,7 @@ from farmd import replies
 from farmd.core import commands
 from farmd.core.eligibility import is_settling, standing
 from farmd.core.leases import ended_refusal
-from farmd.core.model import (
-    Labels,
-    Lease,
-    LeasedGpu,
-    LeaseState,
-    Need,
-    Pool,
-    ProcessId,
-    RefusalError,
-)
+from farmd.core.model import Labels, Lease, LeasedGpu, LeaseState, Need, Pool, ProcessId, RefusalError
 from farmd.core.queueing import preview
 from farmd.core.warnings import warnings
 from farmd.daemon import views

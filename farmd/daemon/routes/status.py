@@ -81,9 +81,8 @@ async def leases(request: Request, only: Annotated[LeaseFilter, Query()]) -> Res
 @router.get("/whoami")
 async def whoami(request: Request) -> replies.Caller:
     """Who the daemon takes the caller for."""
-    return replies.Caller(
-        user=await user_of(request), admin=admin_name(request), local=request.scope["local"]
-    )
+    user = await user_of(request)
+    return replies.Caller(user=user, admin=admin_name(request), local=request.scope["local"])
 
 
 @router.get("/events", response_class=EventStream, responses={200: {"model": replies.Status}})
@@ -95,9 +94,8 @@ async def events(request: Request) -> Response:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> Response:
     """For Prometheus."""
-    return Response(
-        daemon_of(request).metrics.render(), media_type="text/plain; version=0.0.4; charset=utf-8"
-    )
+    text = daemon_of(request).metrics.render()
+    return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
 # Spelled out, since the Windows registry may call a script plain text.
@@ -117,9 +115,8 @@ _PAGE_HEADERS = {
 def _files() -> dict[str, Path]:
     """Requests pick from this list, and so never name a path."""
     folder = asset_folder("web")
-    return {
-        path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.suffix in _MEDIA_TYPES
-    }
+    served = (path for path in folder.rglob("*") if path.suffix in _MEDIA_TYPES)
+    return {path.relative_to(folder).as_posix(): path for path in served}
 
 
 @router.get("/web/{name:path}", include_in_schema=False)

@@ -278,16 +278,14 @@ class Board:
         if shot.is_ended:
             raise RefusalError(409, "ended", f"shot {shot.id} has ended already: it is {shot.facts.state}")
         if shot.request == "cancel" and request != "cancel":
-            raise RefusalError(
-                409, "cancelling", f"shot {shot.id} is being cancelled, so it cannot {request}"
-            )
+            detail = f"shot {shot.id} is being cancelled, so it cannot {request}"
+            raise RefusalError(409, "cancelling", detail)
         if shot.facts.foreground and not self._is_live(shot):
             if request != "cancel":
                 raise RefusalError(409, "no_runner", str(shot.abandoned.note))
             # The request is stored too, in case that `farmd render` was only suspended.
-            facts = shot.facts.model_copy(
-                update={"state": ShotState.CANCELLED, "pausing": False, "note": None}
-            )
+            cancelled = {"state": ShotState.CANCELLED, "pausing": False, "note": None}
+            facts = shot.facts.model_copy(update=cancelled)
             letters, now = shot.letters.replace(b"r", b"w"), self._clock().wall_s
             shot = replace(shot, facts=facts, letters=letters, ended_at=now, finish_at=None)
         return self._save(replace(shot, request=request, request_number=shot.request_number + 1))

@@ -91,11 +91,10 @@ class KnownShot:
         groups = (letters[start:end] for start, end in self._groups(_STRIP_LETTERS))
         strip = b"".join(next(each for each in LETTERS.values() if each in group) for group in groups)
         samples = (self.pictured.find(1, start, end) for start, end in self._groups(_SAMPLES))
+        done = counts[FrameState.DONE] + counts[FrameState.UNCHECKED] + counts[FrameState.SUSPECT]
         facts = {
             "frames_total": len(letters),
-            "frames_done": sum(
-                counts[s] for s in (FrameState.DONE, FrameState.UNCHECKED, FrameState.SUSPECT)
-            ),
+            "frames_done": done,
             "frames_failed": counts[FrameState.FAILED],
             "frames_suspect": counts[FrameState.SUSPECT],
             "frames_unchecked": counts[FrameState.UNCHECKED],

@@ -112,9 +112,8 @@ def open_database(path: str) -> Database:
             _migrate(connection, path)
             schema.reflect(connection)
     except sa.exc.OperationalError as error:
-        raise _refuse(
-            path, f"cannot be opened ({cause_of(error)})", "check its disk and its rights"
-        ) from None
+        problem = f"cannot be opened ({cause_of(error)})"
+        raise _refuse(path, problem, "check its disk and its rights") from None
     except sa.exc.DatabaseError as error:
         raise _damaged(path, cause_of(error)) from None
     return Database(path, engine, dict(schema.tables))

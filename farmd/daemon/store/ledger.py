@@ -40,29 +40,12 @@ LABELS = ("owner", "label", "job", "frame", "program", "renderer", "shot")
 _NEED = ("count", "gpus", "within", "model", "min_vram_gib", "ram_gib", "share_gib", "mixed_models")
 _USAGE: tuple[str, ...] = ("earlier_pids", "earlier_mib", "watched", "blind", "on_card", "peak_mib")
 _USAGE += ("earlier_desktop_mib", "maybe_stray", "busy_s", "measured_s", "xids", "card_fault")
-_PLAIN: tuple[str, ...] = (
-    "id",
-    "token_hash",
-    "priority",
-    "placement",
-    "requested_at",
-    "granted_at",
-    "exit_status",
-)
-_PLAIN += ("user", "failure", "has_tries", "yields")
+_PLAIN: tuple[str, ...] = ("id", "token_hash", "priority", "placement", "requested_at", "granted_at")
+_PLAIN += ("exit_status", "user", "failure", "has_tries", "yields")
 _LIVE = ("fingerprint", "sequence", "ttl_s", "boot_id", "reasserted", "time_limit_s")
 _TRY = ("lease_id", "attempt", "checked", "retried", "final")
-_CARD = (
-    "uuid",
-    "name",
-    "bus_id",
-    "boot_id",
-    "display",
-    "quarantine",
-    "reclaimed_until",
-    "failures",
-    "last_failure",
-)
+_CARD: tuple[str, ...] = ("uuid", "name", "bus_id", "boot_id", "display")
+_CARD += ("quarantine", "reclaimed_until", "failures", "last_failure")
 
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -73,9 +56,8 @@ def _attributes(value: object, names: tuple[str, ...]) -> dict[str, Any]:
 
 def _cells(row: Row, names: tuple[str, ...]) -> dict[str, Any]:
     """What 1.0.0 did not store in a JSON column keeps its default."""
-    return {
-        name: tuple(row[name]) if isinstance(row[name], list) else row[name] for name in names if name in row
-    }
+    stored = {name: row[name] for name in names if name in row}
+    return {name: tuple(cell) if isinstance(cell, list) else cell for name, cell in stored.items()}
 
 
 def _common_row(lease: Lease) -> dict[str, Any]:
@@ -108,13 +90,8 @@ def _common_lease(row: Row) -> Lease:
 
 def live_row(lease: Lease) -> dict[str, Any]:
     processes = [(each.pid, each.started) for each in (lease.holder, *lease.companions) if each]
-    state = lease.state.value
-    return {
-        **_common_row(lease),
-        **_attributes(lease, _LIVE),
-        "state": state,
-        "processes": _to_json(processes),
-    }
+    own = {"state": lease.state.value, "processes": _to_json(processes)}
+    return _common_row(lease) | _attributes(lease, _LIVE) | own
 
 
 def live_lease(row: Row) -> Lease:
@@ -146,9 +123,9 @@ def card_row(record: CardRecord) -> dict[str, Any]:
 
 
 def _pin(stored: Row | None) -> Pin | None:
-    return (
-        Pin(**{**stored, "mode": PinMode(stored["mode"]), "then": _pin(stored["then"])}) if stored else None
-    )
+    if not stored:
+        return None
+    return Pin(**{**stored, "mode": PinMode(stored["mode"]), "then": _pin(stored["then"])})
 
 
 def card_record(row: Row) -> CardRecord:
@@ -167,9 +144,8 @@ class Ledger:
         self._path, self._tables = database.path, database.tables
         self._connection = database.engine.connect()
         self._save_lease = upsert(self._tables["leases"], "id")
-        self._save_gpu = sqlite.insert(self._tables["lease_gpus"]).on_conflict_do_nothing(
-            ["lease_id", "gpu_uuid"]
-        )
+        insert_gpu = sqlite.insert(self._tables["lease_gpus"])
+        self._save_gpu = insert_gpu.on_conflict_do_nothing(["lease_id", "gpu_uuid"])
         self._save_card = upsert(self._tables["cards"], "uuid")
         self._save_row = upsert(self._tables["history"], "id")
         self._find_row = self._tables["history"].select().where(sa.column("id") == sa.bindparam("id"))
@@ -185,10 +161,8 @@ class Ledger:
         try:
             with self._translating_errors():
                 leases = tuple(map(live_lease, self._all("leases")))
-                latest_first = [
-                    *(each.user for each in leases if each.gpus),
-                    *self._connection.scalars(recent),
-                ]
+                holders = [each.user for each in leases if each.gpus]
+                latest_first = [*holders, *self._connection.scalars(recent)]
                 return Stored(
                     tuple(map(card_record, self._all("cards"))),
                     leases,
@@ -214,9 +188,8 @@ class Ledger:
             with contextlib.suppress(sa.exc.DBAPIError, sqlite3.Error):
                 self._connection.rollback()
                 self._connection.connection.rollback()  # a failed COMMIT can leave SQLite's transaction open
-                self._connection.exec_driver_sql(
-                    EMPTY_THE_LOG
-                ).close()  # on a full disk, this may free enough
+                # On a full disk, this may free enough.
+                self._connection.exec_driver_sql(EMPTY_THE_LOG).close()
             raise StoreError(f"cannot use {self._path}: {cause_of(error)}") from error
 
     def commit(self, changes: Changes) -> None:
@@ -253,11 +226,10 @@ class Ledger:
             execute(self._save_card, card_row(record))
         bookings = self._tables["bookings"]
         for booking_id, booking in changes.bookings.items():
-            execute(
-                bookings.insert().values(asdict(booking))
-                if booking
-                else bookings.delete().where(bookings.c.id == booking_id)
-            )
+            if booking:
+                execute(bookings.insert().values(asdict(booking)))
+            else:
+                execute(bookings.delete().where(bookings.c.id == booking_id))
         for action in changes.actions:
             execute(self._tables["actions"].insert(), asdict(action))
 
@@ -276,9 +248,8 @@ class Ledger:
                 newest = sa.select(sa.func.max(table.c.serial)).scalar_subquery()
                 for surplus in (table.c[when] < before, table.c.serial <= newest - keep):
                     batch = sa.select(table.c.serial).where(surplus).limit(_PRUNE_BATCH)
-                    deleted += self._connection.execute(
-                        table.delete().where(table.c.serial.in_(batch))
-                    ).rowcount
+                    deletion = table.delete().where(table.c.serial.in_(batch))
+                    deleted += self._connection.execute(deletion).rowcount
         return deleted > 0
 
     def close(self) -> None:
