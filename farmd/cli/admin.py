@@ -18,18 +18,15 @@ _STOP_LIMIT_S = 10
 
 
 def _parser(command: str, description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog=f"farmd {command}", description=f"{description} Needs the admin token."
-    )
+    description += " Needs the admin token."
+    parser = argparse.ArgumentParser(prog=f"farmd {command}", description=description)
     parser.add_argument("gpu", metavar="GPU", help=GPU_HELP)
     return parser
 
 
 def _add_duration(parser: argparse.ArgumentParser, default: str) -> None:
-    duration = for_argparse(positive_duration)
-    parser.add_argument(
-        "--for", dest="for_s", metavar="DURATION", type=duration, help=f"like 2h; default: {default}"
-    )
+    duration, summary = for_argparse(positive_duration), f"like 2h; default: {default}"
+    parser.add_argument("--for", dest="for_s", metavar="DURATION", type=duration, help=summary)
 
 
 def _uuid(client: Client, name: str) -> str:
@@ -66,9 +63,8 @@ def include(argv: list[str]) -> int:
     _add_duration(parser, "until `farmd unpin`")
     options = parser.parse_args(argv)
     with Client() as client:
-        return _show_cards(
-            client, client.pin(_uuid(client, options.gpu), "include", for_s=options.for_s).uuid
-        )
+        pinned = client.pin(_uuid(client, options.gpu), "include", for_s=options.for_s)
+        return _show_cards(client, pinned.uuid)
 
 
 def unpin(argv: list[str]) -> int:
@@ -83,13 +79,6 @@ def clear(argv: list[str]) -> int:
     with Client() as client:
         client.clear_quarantine(uuid := _uuid(client, name))
         return _show_cards(client, uuid)
-
-
-def _reclaim_one(client: Client, gpu: replies.GpuReply, options: argparse.Namespace) -> None:
-    if options.undo:
-        client.lend_again(gpu.uuid)
-    else:
-        client.reclaim(gpu.uuid, now=options.now, for_s=options.for_s)
 
 
 def reclaim(argv: list[str]) -> int:
@@ -110,7 +99,10 @@ def reclaim(argv: list[str]) -> int:
             cause = f"GPU {options.gpu} has no monitor" if named else "no card has a monitor"
             raise UnavailableError(f"{cause}, so there is nothing to take back")
         for gpu in gpus:
-            _reclaim_one(client, gpu, options)
+            if options.undo:
+                client.lend_again(gpu.uuid)
+            else:
+                client.reclaim(gpu.uuid, now=options.now, for_s=options.for_s)
         return _show_cards(client, *(gpu.uuid for gpu in gpus))
 
 
@@ -119,9 +111,8 @@ def _revoke_as_admin(client: Client, lease: replies.LeaseReply, force: bool) -> 
         client.revoke(lease.id, force=force)
     except UnavailableError as error:
         whose = f"it is {lease.user}'s" if lease.user else "its user is not known"
-        raise UnavailableError(
-            str(error) if force else f"cannot revoke {lease.id}, since {whose}: {error}"
-        ) from None
+        cause = str(error) if force else f"cannot revoke {lease.id}, since {whose}: {error}"
+        raise UnavailableError(cause) from None
 
 
 def revoke(argv: list[str]) -> int:
@@ -138,11 +129,8 @@ def revoke(argv: list[str]) -> int:
     with Client() as client:
         found = [lease for lease in client.leases() if prefix and lease.id.startswith(prefix)]
         if len(found) != 1:
-            problem = (
-                f"fits several leases: {', '.join(each.id for each in found)}"
-                if found
-                else "is no live lease"
-            )
+            ids = ", ".join(each.id for each in found)
+            problem = f"fits several leases: {ids}" if found else "is no live lease"
             raise UsageError(f"{options.lease!r} {problem}; `farmd status` lists them")
         (lease,) = found
         if options.force or lease.user is None or lease.user != client.whoami().user:

@@ -16,15 +16,8 @@ from farmd.wrapper.reporter import say
 
 def print_bookings(bookings: Sequence[replies.Booking]) -> None:
     rows = (
-        [
-            each.id,
-            str(each.gpu_index),
-            local_time(each.start),
-            local_time(each.end),
-            each.user or each.owner,
-            each.reason,
-        ]
-        for each in bookings
+        [b.id, str(b.gpu_index), local_time(b.start), local_time(b.end), b.user or b.owner, b.reason]
+        for b in bookings
     )
     print_table(("BOOKING", "GPU", "FROM", "UNTIL", "FOR", "WHY"), rows, ("FOR", "WHY"))
 
@@ -39,16 +32,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     action.add_argument("gpu", metavar="GPU", nargs="?", help=GPU_HELP)
     action.add_argument("--list", action="store_true", help="list the bookings")
     action.add_argument("--cancel", metavar="BOOKING", help="cancel one, by its id or the start of it")
-    parser.add_argument(
-        "--from",
-        dest="start",
-        metavar="WHEN",
-        nargs="+",
-        help='like "tomorrow 14:00" or "fri 9am"; default: now',
-    )
-    parser.add_argument(
-        "--for", dest="for_s", metavar="DURATION", type=for_argparse(positive_duration), help="like 3h"
-    )
+    when = 'like "tomorrow 14:00" or "fri 9am"; default: now'
+    parser.add_argument("--from", dest="start", metavar="WHEN", nargs="+", help=when)
+    duration = for_argparse(positive_duration)
+    parser.add_argument("--for", dest="for_s", metavar="DURATION", type=duration, help="like 3h")
     parser.add_argument("--reason", metavar="TEXT", type=for_argparse(label), help="shown to all")
     parser.add_argument("--json", action="store_true", help="as the routes give it")
     options = parser.parse_args(argv)
@@ -65,9 +52,8 @@ def _cancel(client: Client, typed: str) -> None:
     prefix = typed.strip().lower()
     found = [booking for booking in client.bookings() if prefix and booking.id.startswith(prefix)]
     if len(found) != 1:
-        raise UsageError(
-            f"{typed!r} fits {'several bookings' if found else 'no booking'}; `farmd book` lists them"
-        )
+        fits = "several bookings" if found else "no booking"
+        raise UsageError(f"{typed!r} fits {fits}; `farmd book` lists them")
     client.unbook(found[0].id)
     print(f"booking {found[0].id} of GPU {found[0].gpu_index} is cancelled")
 

@@ -84,9 +84,8 @@ class Story:
             "two tasks to render",
         )
         for lease in leases:
-            _say(
-                f"  {lease.label} " + (f"renders on {_cards(lease)}" if lease.gpus else f"is {lease.reason}")
-            )
+            doing = f"renders on {_cards(lease)}" if lease.gpus else f"is {lease.reason}"
+            _say(f"  {lease.label} {doing}")
         return leases
 
     def _hand_over(self, first: LeaseReply, waiter: LeaseReply) -> None:
@@ -142,13 +141,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         metavar="MACHINE",
         help=f"{', '.join(bundled_names())}, or a file of `nvidia-smi -q -x` output (default: {_MACHINE})",
     )
-    more.add_argument(
-        "--for",
-        dest="for_s",
-        metavar="DURATION",
-        type=for_argparse(positive_duration),
-        help="end after this long (default: at Ctrl+C)",
-    )
+    duration, ending = for_argparse(positive_duration), "end after this long (default: at Ctrl+C)"
+    more.add_argument("--for", dest="for_s", metavar="DURATION", type=duration, help=ending)
     more.add_argument("--no-browser", action="store_true", help="only print the address")
     options = parser.parse_args(argv)
     if not options.dashboard and (options.simulate or options.for_s or options.no_browser):

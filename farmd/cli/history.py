@@ -64,9 +64,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     form.add_argument("--json", action="store_true", help="as the routes give it")
     form.add_argument("--csv", action="store_true", help="for a spreadsheet")
     options = parser.parse_args(argv)
-    if options.actions and any(
-        getattr(options, name, None) is not None for name in HistoryFilter.__annotations__
-    ):
+    options.wanted = {name: getattr(options, name, None) for name in HistoryFilter.__annotations__}
+    if options.actions and any(value is not None for value in options.wanted.values()):
         parser.error("--actions takes no filter but --limit")
     if options.hours and options.limit:
         parser.error("--hours takes no --limit")
@@ -167,12 +166,11 @@ def _fetched(rows: Iterator[T]) -> Iterator[T]:
 
 def main(argv: list[str]) -> int:
     options = _parse(argv)
-    wanted = {name: getattr(options, name, None) for name in HistoryFilter.__annotations__}
     limit = options.limit or (None if options.json or options.csv else _TABLE_ROWS)
     send_late_releases(daemon_address())
     with Client() as client:
         if options.hours:
-            _show_hours(client.hours(**wanted), options)
+            _show_hours(client.hours(**options.wanted), options)
             return 0
         rows: Iterator[Any]
         asked = limit and limit + 1  # one more than is shown tells whether any are left out
@@ -180,7 +178,7 @@ def main(argv: list[str]) -> int:
             rows = _fetched(client.actions(limit=asked))
             _show_actions(itertools.islice(rows, limit), options)
         else:
-            rows = _fetched(client.history(limit=asked, **wanted))
+            rows = _fetched(client.history(limit=asked, **options.wanted))
             _show_leases(itertools.islice(rows, limit), options)
         if not options.limit and next(rows, None):
             say(f"these are the newest {limit}; --limit shows more")

@@ -84,9 +84,10 @@ def for_argparse(convert: Callable[[str], T]) -> Callable[[str], T]:
 # The field of `Task` or `Want`; the value's name and converter, or True or False for a switch; the help.
 _Option = tuple[str, tuple[str, Callable[[str], Any]] | bool, str]
 
+_DURATION = ("DURATION", parse_duration)
 _OPTIONS: dict[str, _Option] = {
     "--count": ("count", ("N", whole_number(1, MAX_GPUS)), "how many cards (default: 1)"),
-    "--wait": ("wait_s", ("DURATION", parse_duration), "give up with status 75 after this (default: never)"),
+    "--wait": ("wait_s", _DURATION, "give up with status 75 after this (default: never)"),
     "--gpus": ("gpus", ("GPU,...", gpu_names), "only these cards: indexes, UUIDs or bus ids"),
     "--model": ("model", ("TEXT", label), "only cards whose name contains this"),
     "--min-vram": ("min_vram_gib", ("GIB", gib), "only cards with this much memory"),
@@ -108,21 +109,9 @@ _OPTIONS: dict[str, _Option] = {
     "--fence": ("fence", True, "deny the task every other card, Vulkan and EGL too (Linux, experimental)"),
     "--no-fence": ("fence", False, "no fence, whatever the settings say"),
     "--bind-cpus": ("bind_cpus", True, "keep the task on the CPUs nearest its cards"),
-    "--timeout": (
-        "timeout_s",
-        ("DURATION", positive_duration),
-        "end the task after this, with status 124",
-    ),
-    "--grace": (
-        "grace_s",
-        ("DURATION", parse_duration),
-        "time between asking to stop and killing (default: 10s)",
-    ),
-    "--stall": (
-        "stall_s",
-        ("DURATION", parse_duration),
-        "warn after this long with no sign of life (default: 15m)",
-    ),
+    "--timeout": ("timeout_s", ("DURATION", positive_duration), "end the task after this, with status 124"),
+    "--grace": ("grace_s", _DURATION, "time between asking to stop and killing (default: 10s)"),
+    "--stall": ("stall_s", _DURATION, "warn after this long with no sign of life (default: 15m)"),
     "--end-stalled": ("end_stalled", True, "end a stalled task, with status 124"),
     "--quiet": ("quiet", True, "print only warnings and failures"),
 }

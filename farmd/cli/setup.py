@@ -62,9 +62,8 @@ def _show_cards(health: Health, gpus: Sequence[GpuReply]) -> None:
         _say(f"No task can start: {health.problem}")
     for gpu in gpus:
         if not cards.will_render(gpu):
-            verdict = (
-                f"{'renders only while it is lent' if gpu.lent else 'will not render'}: {explained(gpu)}"
-            )
+            when = "renders only while it is lent" if gpu.lent else "will not render"
+            verdict = f"{when}: {explained(gpu)}"
         else:
             verdict = f"will render once it is free: {gpu.reason}" if gpu.state == "busy" else "will render"
         _say(f"GPU {gpu.index} ({gpu.name}) {verdict}")
@@ -213,6 +212,6 @@ def main(argv: list[str]) -> int:
         removed = [printable(f"Removed {path}") for path in renderers.remove_shims()]
         print("\n".join(removed) or "There is no shim to remove.")
         return 0
-    return (
-        _in_window(options.programs, argv) if options.window else _set_up(options.programs, in_window=False)
-    )
+    if options.window:
+        return _in_window(options.programs, argv)
+    return _set_up(options.programs, in_window=False)

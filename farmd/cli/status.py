@@ -77,9 +77,8 @@ def _lease_row(lease: replies.LeaseReply, now: float) -> dict[str, Cell]:
 def shows_users(leases: Sequence[replies.LeaseReply]) -> bool:
     """Not where one person works alone, under her own name."""
     users = {lease.user for lease in leases}
-    return len(users) > 1 or any(
-        lease.user and lease.user.rpartition("\\")[2] != lease.owner for lease in leases
-    )
+    under_other_name = any(each.user and each.user.rpartition("\\")[2] != each.owner for each in leases)
+    return len(users) > 1 or under_other_name
 
 
 def fold_queue(leases: Sequence[replies.LeaseReply]) -> tuple[list[replies.LeaseReply], Counter[str | None]]:

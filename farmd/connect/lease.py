@@ -195,9 +195,8 @@ class LeaseClient:
         """A refusal's fields. A daemon also calls a body invalid when it is too old to know a part of it."""
         if reply.fields.get("code") == protocol.INVALID:
             with contextlib.suppress(OSError), contextlib.closing(Connection(self._address, 1)) as aside:
-                return protocol.with_restart_advice(
-                    reply.fields, aside.call("GET", "/health").fields.get("version")
-                )
+                version = aside.call("GET", "/health").fields.get("version")
+                return protocol.with_restart_advice(reply.fields, version)
         return reply.fields
 
     def _warning(self, what: str, reply: Reply) -> dict[str, Any]:

@@ -59,13 +59,11 @@ def _harbour(phase: float) -> Pixels:
     sky = _sun(_mix(zenith, horizon, _Y * 2), 1.2 - phase * 0.3, 0.17 + phase * 0.26, (1, 0.78, 0.45))
     picture = _hills(sky, phase, 0.43, (0.62, 0.38, 0.47), (0.1, 0.08, 0.2))
     mast, above = _X - 0.25 - phase * 0.9, 0.655 - _Y
-    sail = _inside(
-        np.minimum(np.where(mast > 0, 0.075 - mast, 0.075 + mast * 1.6) - above * 0.45, above - 0.02)
-    )
+    to_edge = np.where(mast > 0, 0.075 - mast, 0.075 + mast * 1.6) - above * 0.45
+    sail = _inside(np.minimum(to_edge, above - 0.02))
     hull = _inside(np.minimum(0.075 + above * 0.9 - np.abs(mast - 0.01), 0.012 - above))
-    picture = _mix(
-        _mix(picture, (1, 0.92, 0.82), sail * _inside(np.abs(mast) - 0.002)), (0.05, 0.03, 0.08), hull
-    )
+    picture = _mix(picture, (1, 0.92, 0.82), sail * _inside(np.abs(mast) - 0.002))
+    picture = _mix(picture, (0.05, 0.03, 0.08), hull)
     return _mirrored(picture, 0.665, phase, (0.1, 0.12, 0.3))
 
 
@@ -99,9 +97,8 @@ def _marbles(phase: float) -> Pixels:
         z = np.sqrt(np.clip(1 - x**2 - y**2, 0, 1))
         light = 0.16 + 0.9 * np.clip(z * 0.6 - x * 0.45 - y * 0.65, 0, 1) + 0.35 * (1 - z) ** 3
         shine = np.exp(-((x + 0.33) ** 2 + (y + 0.45) ** 2) * 45)
-        picture = _mix(
-            picture, np.asarray(colour, np.float32) * light + shine, _inside((1 - np.hypot(x, y)) * size)
-        )
+        ball = np.asarray(colour, np.float32) * light + shine
+        picture = _mix(picture, ball, _inside((1 - np.hypot(x, y)) * size))
     return picture
 
 

@@ -90,9 +90,7 @@ class Stage:
             self.url = f"http://{DEFAULT_HOST}:{probe.getsockname()[1]}"
         self.home = home
         self._signals_heard = signals_heard
-        self._env = {
-            name: value for name, value in os.environ.items() if not name.upper().startswith(_INHERITED)
-        }
+        self._env = {name: os.environ[name] for name in os.environ if not name.upper().startswith(_INHERITED)}
         self._env |= {"FARMD_HOME": home, "FARMD_URL": self.url}
         self.client, self._connection = Client(self.url), Connection(daemon_address(self.url), _PATIENCE_S)
         self._log = Path(home, "output.txt")
@@ -100,15 +98,10 @@ class Stage:
 
     def _start(self, module: str, arguments: Sequence[str], env: Mapping[str, str], stdin: int) -> Process:
         self._processes = [process for process in self._processes if process.poll() is None]
+        command, env = [sys.executable, "-m", module, *arguments], {**self._env, **env}
         with self._log.open("ab") as log:
-            command = [sys.executable, "-m", module, *arguments]
             process = subprocess.Popen(
-                command,
-                env={**self._env, **env},
-                cwd=self.home,
-                stdin=stdin,
-                stdout=subprocess.DEVNULL,
-                stderr=log,
+                command, env=env, cwd=self.home, stdin=stdin, stdout=subprocess.DEVNULL, stderr=log
             )
         self._processes.append(process)
         return process

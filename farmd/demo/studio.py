@@ -88,11 +88,8 @@ class Studio:
         path = Path(self._stage.home, "preview.jpg")
         for place, frame in enumerate(_NIGHT_FRAMES):
             if frame not in _NIGHT_FAILURES:
-                paint(
-                    "black" if frame == _NIGHT_BLACK_FRAME else "harbour",
-                    place / len(_NIGHT_FRAMES),
-                    str(path),
-                )
+                scene = "black" if frame == _NIGHT_BLACK_FRAME else "harbour"
+                paint(scene, place / len(_NIGHT_FRAMES), str(path))
                 self._stage.call("PUT", f"/shots/harbour/previews/{frame}", path.read_bytes())
                 yield
 

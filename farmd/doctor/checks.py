@@ -136,16 +136,7 @@ def _empty_pool(machine: Machine) -> Iterator[Finding]:
         )
 
 
-_CHECKS = (
-    _empty_pool,
-    _cuda_order,
-    _minor_order,
-    _mixed_models,
-    _topology,
-    _shared_memory,
-    _power,
-    _ram,
-)
+_CHECKS = (_empty_pool, _cuda_order, _minor_order, _mixed_models, _topology, _shared_memory, _power, _ram)
 
 
 def check_machine(machine: Machine) -> list[Finding]:

@@ -111,9 +111,8 @@ class _Examination:
         if not self.settings_are_good:
             return
         displays = {card.uuid for card in cards if card.display}
-        included = (
-            {c.uuid for c in running.cards if c.pin and c.pin.mode is PinMode.INCLUDE} if running else set()
-        )
+        pinned = running.cards if running else []
+        included = {card.uuid for card in pinned if card.pin and card.pin.mode is PinMode.INCLUDE}
         unused = [
             *check_values(self.settings, self.run_settings),
             *check_files(self.settings, self.home),
@@ -123,9 +122,8 @@ class _Examination:
         own = config.settings_path(user_home())
         if self.home == machine_home() and os.path.exists(own):
             fix = f"move what it holds to {config.settings_path(self.home)}"
-            self.findings.append(
-                warning("unread_file", f"{own} is not read, since the service is installed", fix)
-            )
+            problem = f"{own} is not read, since the service is installed"
+            self.findings.append(warning("unread_file", problem, fix))
         if running and running.health.settings_changed:
             problem = "config.toml differs from what the daemon runs with"
             self.findings.append(warning("settings_changed", problem, "run `farmd reload`"))
@@ -162,9 +160,8 @@ class _Examination:
         reading = asyncio.run(_read_once(arguments, self.timeout_s))
         if isinstance(reading, DriverFault):
             fix = DRIVER_FIXES[reading.kind]
-            self.findings.append(
-                fault(f"driver_{reading.kind}", reading.detail.removesuffix(f"; {fix}"), fix)
-            )
+            problem = reading.detail.removesuffix(f"; {fix}")
+            self.findings.append(fault(f"driver_{reading.kind}", problem, fix))
             return None
         return reading
 
@@ -192,9 +189,8 @@ class _Examination:
     ) -> Daemon | None:
         if running and _serves(running, machine):
             if problem := running.health.problem:
-                finding = fault(
-                    "daemon", f"the daemon grants nothing: {problem}", "restart it, if this lasts"
-                )
+                fix = "restart it, if this lasts"
+                finding = fault("daemon", f"the daemon grants nothing: {problem}", fix)
                 self.stop_landings("the daemon grants nothing", finding)
             return running
         if running:
@@ -296,9 +292,8 @@ def examine(simulate: str | None, timeout_s: float) -> Report:
         allowed, findings = allowed_cards(os.environ, machine, exam.run_settings.opencue)
         exam.findings += findings
         with contextlib.ExitStack() as stack:
-            cards = exam.examine_cards(
-                machine, exam.choose_daemon(running, machine, simulate, stack), allowed
-            )
+            daemon = exam.choose_daemon(running, machine, simulate, stack)
+            cards = exam.examine_cards(machine, daemon, allowed)
     exam.check_settings(running, machine, cards)
     machine = machine or Snapshot((), simulated=simulate or (running.health.simulated if running else None))
     order = ("fault", "warning", "note")

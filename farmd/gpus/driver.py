@@ -105,17 +105,15 @@ class _CardReader:
         handle = self.handle
         mig = query("DeviceGetMigMode", handle)
         (recovery,) = optional("DeviceGetFieldValues", handle, [_RECOVERY_ACTION_FIELD]) or (None,)
+        limit_mw = optional("DeviceGetEnforcedPowerLimit", handle)
+        limit_mw = limit_mw or optional("DeviceGetPowerManagementLimit", handle)
         self._known = replace(
             self._known,
             display_active=_flag(query("DeviceGetDisplayActive", handle)),
             display_attached=_flag(query("DeviceGetDisplayMode", handle)),
             mig=bool(mig and mig[0]),
             compute_mode=_COMPUTE_MODES.get(query("DeviceGetComputeMode", handle)),
-            power_limit_w=_watts(
-                optional("DeviceGetEnforcedPowerLimit", handle)
-                or optional("DeviceGetPowerManagementLimit", handle)
-            )
-            or self._known.power_limit_w,
+            power_limit_w=_watts(limit_mw) or self._known.power_limit_w,
             lost=bool(recovery and recovery.nvmlReturn == 0 and recovery.value.uiVal in _RESET_ACTIONS),
         )
 
@@ -189,9 +187,7 @@ class Driver:
         self._cards: list[_CardReader] = []
         self._version: str | None = None
         self._events: Any = None
-        self._registered: dict[
-            str, _CardReader
-        ] = {}  # the cards that have been read well at least once, by UUID
+        self._registered: dict[str, _CardReader] = {}  # by UUID: those read well at least once
         self._links: dict[frozenset[str], Link] = {}
 
     def read(self) -> Snapshot | DriverFault:
@@ -204,9 +200,8 @@ class Driver:
         gpus = [gpu for card, gpu in taken if not card.denied]
         if not gpus:
             return readings.NO_CARDS
-        self._register(
-            {gpu.uuid: card for card, gpu in taken if not gpu.error and gpu.uuid not in self._registered}
-        )
+        new = {gpu.uuid: card for card, gpu in taken if not gpu.error and gpu.uuid not in self._registered}
+        self._register(new)
         return with_host_memory(Snapshot(_in_bus_order(gpus), dict(self._links), self._xids(), self._version))
 
     def _start(self) -> None:

@@ -185,18 +185,12 @@ class Simulation:
         if occupants:
             wddm = fields.get("wddm", gpu.wddm)
             # Only these are this machine's processes: the pids that came with the card mean nothing here.
-            real = tuple(
-                self._identities.fill(
-                    GpuProcess(
-                        entry["pid"], ProcessKind(entry["kind"]), None if wddm else entry["memory_mib"]
-                    )
-                )
-                for entry in occupants
+            found = (
+                GpuProcess(each["pid"], ProcessKind(each["kind"]), None if wddm else each["memory_mib"])
+                for each in occupants
             )
+            real = tuple(map(self._identities.fill, found))
             fields.setdefault("processes", None if gpu.processes is None else gpu.processes + real)
-            gpu = _under_load(
-                gpu,
-                sum(entry["memory_mib"] for entry in occupants),
-                sum(entry["load_percent"] for entry in occupants),
-            )
+            memory_mib = sum(each["memory_mib"] for each in occupants)
+            gpu = _under_load(gpu, memory_mib, sum(each["load_percent"] for each in occupants))
         return replace(gpu, **fields) if fields else gpu

@@ -79,9 +79,8 @@ class OutputReader:
     def files_after(self, count: int) -> list[LoggedFile]:
         """All but the first `count`, and but those whose frame the log has still to name."""
         with self._lock:
-            newest = islice(
-                reversed(self._files.values()), len(self._awaiting_frame), len(self._files) - count
-            )
+            stop = len(self._files) - count
+            newest = islice(reversed(self._files.values()), len(self._awaiting_frame), stop)
             return list(newest)[::-1]
 
     def feed(self, stream: int, chunk: bytes) -> None:
@@ -118,9 +117,8 @@ class OutputReader:
 
             self._compiled[pattern] = regex.compile(pattern, regex.MULTILINE)
         try:
-            match: re.Match[str] | None = self._compiled[pattern].search(
-                text, timeout=_PATTERN_LIMIT_S, concurrent=True
-            )
+            search = self._compiled[pattern].search
+            match: re.Match[str] | None = search(text, timeout=_PATTERN_LIMIT_S, concurrent=True)
         except TimeoutError:
             self.dropped_patterns.append(pattern)
             return None

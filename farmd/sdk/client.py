@@ -273,9 +273,8 @@ class Client:
     def unbook(self, booking_id: str) -> None:
         """Another user's booking needs the admin token."""
         user = self.whoami().user
-        others = any(
-            each.id == booking_id and (user is None or each.user != user) for each in self.bookings()
-        )
+        owners = [each.user for each in self.bookings() if each.id == booking_id]
+        others = any(user is None or owner != user for owner in owners)
         (self._as_admin if others else self._send)("DELETE", f"/bookings/{_segment(booking_id)}")
 
     def reload(self) -> replies.Reloaded:

@@ -38,9 +38,8 @@ def most_at_once(gpus: Sequence[GpuReply], settings: Settings) -> int:
 def _ticked_devices() -> list[tuple[int, str]]:
     """Redshift's own numbers and names, from a setting like `0:NVIDIA RTX A5000,1:NVIDIA RTX A5000,`."""
     # Cinema 4D 2026 may keep the file in its own folder, so the newest version's goes first.
-    pattern = os.path.join(
-        glob.escape(os.environ.get("APPDATA", "")), "Maxon", "*", "Redshift", "preferences.xml"
-    )
+    app_data = glob.escape(os.environ.get("APPDATA", ""))
+    pattern = os.path.join(app_data, "Maxon", "*", "Redshift", "preferences.xml")
     newer = sorted(glob.glob(pattern), reverse=True) if "APPDATA" in os.environ else []
     for path in (*newer, *own_files(os.environ)):
         try:

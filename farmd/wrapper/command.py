@@ -109,9 +109,8 @@ class Command:
         self._child.ask_to_stop()
         if code in (*OWN_ENDS, Ending.TAKEN_AWAY):
             why = OWN_ENDS.get(code, f"its lease was taken away ({reason})")
-            self._reporter.alert(
-                f"stopping the task, since {why}; it has {format_duration(grace_s)} to end by itself"
-            )
+            grace = format_duration(grace_s)
+            self._reporter.alert(f"stopping the task, since {why}; it has {grace} to end by itself")
 
     def abandon(self) -> None:
         """The wrapper has died, so kill everything at once."""

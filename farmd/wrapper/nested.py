@@ -24,13 +24,8 @@ def _from_variables(env: Mapping[str, str], port: int) -> list[dict[str, Any]]:
 
 
 def suits(gpu: dict[str, Any], want: Want) -> bool:
-    card = Gpu(
-        gpu["uuid"],
-        gpu["index"],
-        gpu["name"],
-        gpu.get("bus_id", ""),
-        memory_total_mib=gpu.get("memory_total_mib"),
-    )
+    total_mib = gpu.get("memory_total_mib")
+    card = Gpu(gpu["uuid"], gpu["index"], gpu["name"], gpu.get("bus_id", ""), memory_total_mib=total_mib)
     named = want.gpus is None or any(answers_to(card, name) for name in want.gpus)
     return named and not misfit(Need(model=want.model, min_vram_gib=want.min_vram_gib), card)
 

@@ -105,13 +105,8 @@ class PreparedTask(NamedTuple):
         if self.task.timeout_s:
             body["time_limit_s"] = self.task.timeout_s
         program = as_label(os.path.basename(self.task.argv[0]))
-        return {
-            **body,
-            "program": program,
-            "renderer": self.profile.name,
-            "local_profile": True,
-            "ttl_s": _TTL_S,
-        }
+        ours = {"program": program, "renderer": self.profile.name, "local_profile": True, "ttl_s": _TTL_S}
+        return body | ours
 
 
 def prepare_task(task: Task) -> PreparedTask:
@@ -121,9 +116,8 @@ def prepare_task(task: Task) -> PreparedTask:
     chosen = {name: value for name, value in task._asdict().items() if value is not None}
     settings = config.run_settings(content, home)
     settings = settings._replace(**{name: chosen[name] for name in settings._fields if name in chosen})
-    profile = select_profile(
-        task.argv, task.renderer, config.profile_folders(home, content.get("profiles_dir"))
-    )
+    folders = config.profile_folders(home, content.get("profiles_dir"))
+    profile = select_profile(task.argv, task.renderer, folders)
     check_command(profile, task.argv, mask=task.mask, fenced=settings.fence)
     if settings.fence:
         from farmd.host.supervision import fence_problem

@@ -102,10 +102,8 @@ def _take_over(path: str, descriptor: Any) -> None:
         | win32security.DACL_SECURITY_INFORMATION
         | win32security.PROTECTED_DACL_SECURITY_INFORMATION
     )
-    owner, entries = (
-        win32security.ConvertStringSidToSid(_ADMINISTRATORS),
-        descriptor.GetSecurityDescriptorDacl(),
-    )
+    owner = win32security.ConvertStringSidToSid(_ADMINISTRATORS)
+    entries = descriptor.GetSecurityDescriptorDacl()
     with as_os_error(path):
         win32security.SetNamedSecurityInfo(
             path, win32security.SE_FILE_OBJECT, changes, owner, None, entries, None

@@ -158,9 +158,8 @@ class JobTree:
 
     def start(self, launch: Launch, listener: OutputListener | None = None) -> JobChild:
         self._roster = self._roster or new_roster(launch.lease_id)
-        child = JobChild(
-            launch, JobObject(self._roster, self._changed), bool(listener) or not _has_keyboard()
-        )
+        own_group = bool(listener) or not _has_keyboard()
+        child = JobChild(launch, JobObject(self._roster, self._changed), own_group)
         self._children = [*(each for each in self._children if each.cleanup or not each.is_gone()), child]
         streams = self._open_streams(child, launch, listener)
         try:
