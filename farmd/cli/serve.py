@@ -67,9 +67,9 @@ def _serve(options: argparse.Namespace) -> int:
             f"cannot listen on {host} port {port} ({cause}); is farmd running already?"
         ) from None
     private_copy.adopt(home)  # the service may write nowhere else
-    from farmd.daemon.serve import Options, serve
+    from farmd.daemon.serve import ServeOptions, serve
 
-    serve(listener, Options(home, host, options.simulate, options.on_demand, options.silent), settings)
+    serve(listener, ServeOptions(home, host, options.simulate, options.on_demand, options.silent), settings)
     return 0
 
 

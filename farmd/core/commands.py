@@ -208,7 +208,7 @@ Command = (
 
 
 @dataclass(frozen=True, slots=True)
-class Action:
+class LogEntry:
     """An entry in the log of who changed what."""
 
     at: float
@@ -249,7 +249,7 @@ class Changes:
     deleted: list[str] = field(default_factory=list)
     records: dict[str, CardRecord] = field(default_factory=dict)
     bookings: dict[str, Booking | None] = field(default_factory=dict)  # None: deleted
-    actions: list[Action] = field(default_factory=list)
+    actions: list[LogEntry] = field(default_factory=list)
 
     results: list[Lease] = field(default_factory=list)  # tasks and tries whose outcome is now final
     touched: set[str] = field(default_factory=set)
@@ -332,7 +332,7 @@ class Draft:
         until: float | None = None,
     ) -> None:
         uuid, index = (card.uuid, card.index) if card else (None, None)
-        entry = Action(self.now.wall_s, action, by, uuid, index, detail=detail, until=until)
+        entry = LogEntry(self.now.wall_s, action, by, uuid, index, detail=detail, until=until)
         if lease:
             owner, title = lease.labels.owner, lease.labels.title
             entry = replace(

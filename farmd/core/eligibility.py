@@ -24,16 +24,16 @@ STALE_AFTER_S = 5
 LOAD_LINGERS_S = 2
 PHANTOM_LOAD_S = 60
 STUCK_AFTER_S = 10
-_NAMED_STRANGERS = 3
+_NAMED_OUTSIDERS = 3
 _SHUT_DOWN_S = 30
 
 
-class Standing(NamedTuple):
+class CardStanding(NamedTuple):
     state: CardState
     reason: str
     in_service: bool = False  # it is free, or will be once its leases end
     share_room_mib: float = 0
-    has_strangers: bool = False
+    has_outsiders: bool = False
 
 
 class Exclusion(NamedTuple):
@@ -144,7 +144,7 @@ def why_unhealthy(pool: Pool, card: Card, now: Moment) -> str | None:
     return None
 
 
-def _strangers(pool: Pool, gpu: Gpu, leases: list[Lease]) -> list[GpuProcess]:
+def _outsiders(pool: Pool, gpu: Gpu, leases: list[Lease]) -> list[GpuProcess]:
     """The outside processes that count. On a display card the desktop's do not."""
     found = [p for p in gpu.processes or () if not any(usage.belongs_to(p, lease) for lease in leases)]
     if pool.records[gpu.uuid].display:
@@ -166,23 +166,23 @@ def _outside_use(pool: Pool, card: Card, sharers: list[Lease], now: Moment) -> s
     gpu, policy = card.gpu, pool.policy
     if gpu.claims > len(sharers):
         return "a task that this daemon does not know still holds it; it frees when that ends"
-    strangers = _strangers(pool, gpu, sharers)
-    if left := [p for p in strangers if p.lease_id and p.lease_id not in pool.force_released]:
+    outsiders = _outsiders(pool, gpu, sharers)
+    if left := [p for p in outsiders if p.lease_id and p.lease_id not in pool.force_released]:
         return f"{usage.describe(left[0], now)} of lease {left[0].lease_id} is on it; it frees when that ends"
     display = pool.records[gpu.uuid].display
     # A process that cannot be traced (no ancestors) may be a sharer's, inside a container.
-    traced_mib = sum(p.memory_mib or 0 for p in strangers if p.ancestors or not sharers)
+    traced_mib = sum(p.memory_mib or 0 for p in outsiders if p.ancestors or not sharers)
     memory_mib = traced_mib if display else max(traced_mib, _outside_mib(gpu, sharers))
     loaded = (gpu.load_percent or 0) >= policy.busy_load_percent
     loaded = loaded and pool.read_at - card.released_at >= LOAD_LINGERS_S
-    computing = any(process.kind is not ProcessKind.GRAPHICS for process in strangers)
+    computing = any(process.kind is not ProcessKind.GRAPHICS for process in outsiders)
     if memory_mib > policy.busy_memory_mib:
         what = f"{format_memory(memory_mib)} in use outside farmd"
     elif loaded and (computing or (display and gpu.wddm and not sharers)):
         what = f"{gpu.load_percent}% load from outside farmd"
     else:
         return None
-    largest = sorted(strangers, key=lambda process: -(process.memory_mib or 0))[:_NAMED_STRANGERS]
+    largest = sorted(outsiders, key=lambda process: -(process.memory_mib or 0))[:_NAMED_OUTSIDERS]
     who = ", ".join(usage.describe(process, now) for process in largest)
     return f"{what} by {who}; it frees when that ends" if who else f"{what}; it frees when that ends"
 
@@ -226,21 +226,23 @@ def is_settling(pool: Pool, card: Card) -> bool:
     return pool.read_at < card.released_at
 
 
-def _under_lease(pool: Pool, card: Card, leases: list[Lease], now: Moment) -> Standing:
+def _under_lease(pool: Pool, card: Card, leases: list[Lease], now: Moment) -> CardStanding:
     excluded = exclusion(pool, card.gpu, now)
     active = [lease for lease in leases if lease.state is LeaseState.ACTIVE]
     if not active:
         reason, stuck = _draining(leases[0], now)
-        return Standing(CardState.DRAINING, reason, in_service=not (stuck or excluded))
+        return CardStanding(CardState.DRAINING, reason, in_service=not (stuck or excluded))
     if excluded:
-        return Standing(CardState.LEASED, f"{_holders(active)}, then out of the pool: {excluded.reason}")
+        return CardStanding(CardState.LEASED, f"{_holders(active)}, then out of the pool: {excluded.reason}")
     shared = active[0].need.share_gib is not None
     joinable = shared and not is_settling(pool, card) and not _outside_use(pool, card, leases, now)
-    return Standing(CardState.LEASED, _holders(active), True, _share_room_mib(card.gpu, leases) * joinable)
+    return CardStanding(
+        CardState.LEASED, _holders(active), True, _share_room_mib(card.gpu, leases) * joinable
+    )
 
 
-def _free(pool: Pool, gpu: Gpu, now: Moment) -> Standing:
-    strangers = [p for p in _strangers(pool, gpu, []) if p.kind is ProcessKind.COMPUTE]
+def _free(pool: Pool, gpu: Gpu, now: Moment) -> CardStanding:
+    outsiders = [p for p in _outsiders(pool, gpu, []) if p.kind is ProcessKind.COMPUTE]
     booked = bookings.on_card(pool, gpu.uuid, now)
     if booked and booked[0].start <= now.wall_s:
         reason = bookings.describe(booked[0], now)
@@ -249,28 +251,28 @@ def _free(pool: Pool, gpu: Gpu, now: Moment) -> Standing:
         reason = f"picked last, since {suspect}; {cure}"
     elif pool.records[gpu.uuid].display:
         reason = "it drives a monitor but is lent, and is picked last"
-    elif strangers:
-        reason = f"picked last, since {usage.describe(strangers[0], now)} is on it"
+    elif outsiders:
+        reason = f"picked last, since {usage.describe(outsiders[0], now)} is on it"
     elif gpu.drives_display is None:
         reason = f"whether it drives a monitor is unknown; if it does, run `farmd exclude {gpu.index}`"
     elif gpu.memory_used_mib is None:
         reason = "its memory use is unknown, so outside work may go unnoticed"
     else:
         reason = "ready for work"
-    return Standing(CardState.FREE, reason, True, _share_room_mib(gpu, []), bool(strangers))
+    return CardStanding(CardState.FREE, reason, True, _share_room_mib(gpu, []), bool(outsiders))
 
 
-def standing(pool: Pool, card: Card, now: Moment) -> Standing:
+def standing(pool: Pool, card: Card, now: Moment) -> CardStanding:
     if reason := why_unhealthy(pool, card, now):
-        return Standing(CardState.UNHEALTHY, reason)
+        return CardStanding(CardState.UNHEALTHY, reason)
     if leases := pool.leases_on(card.gpu.uuid):
         return _under_lease(pool, card, leases, now)
     if excluded := exclusion(pool, card.gpu, now):
-        return Standing(CardState.EXCLUDED, excluded.reason)
+        return CardStanding(CardState.EXCLUDED, excluded.reason)
     if reason := staleness(pool, now):
-        return Standing(CardState.UNHEALTHY, f"no fresh reading: {reason}")
+        return CardStanding(CardState.UNHEALTHY, f"no fresh reading: {reason}")
     if is_settling(pool, card):
-        return Standing(CardState.DRAINING, "just released, and being checked", in_service=True)
+        return CardStanding(CardState.DRAINING, "just released, and being checked", in_service=True)
     if reason := _outside_use(pool, card, [], now):
-        return Standing(CardState.BUSY, reason)
+        return CardStanding(CardState.BUSY, reason)
     return _free(pool, card.gpu, now)

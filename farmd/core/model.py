@@ -325,7 +325,7 @@ class Lease(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class StoredPool:
     """What outlasts a restart."""
 
     records: tuple[CardRecord, ...] = ()

@@ -79,7 +79,7 @@ _NOT_SUSPECT = 10**60
 _NOT_DISPLAY = 10**57
 _NOT_BOOKED = 10**54
 _CONNECTED = 10**39
-_NO_STRANGERS = 10**36
+_NO_OUTSIDERS = 10**36
 _ALREADY_SHARED = 10**33
 _SPARES_PAIRS = 10**28
 _IDLE = 10**24
@@ -92,7 +92,7 @@ class Offer(NamedTuple):
     gpu: Gpu
     added_w: float  # what leasing it adds to the power drawn; nothing if it is shared already
     display: bool = False
-    has_strangers: bool = False
+    has_outsiders: bool = False
     already_shared: bool = False
     suspect: bool = False
     booked: int = 0  # 1: another user's booking is near; -1: the waiter's own runs now
@@ -126,7 +126,7 @@ def _merit(offer: Offer, free: Sequence[Offer], links: Links) -> int:
         _NOT_SUSPECT * offer.suspect
         + _NOT_DISPLAY * offer.display
         + _NOT_BOOKED * offer.booked
-        + _NO_STRANGERS * offer.has_strangers
+        + _NO_OUTSIDERS * offer.has_outsiders
         + _ALREADY_SHARED * (not offer.already_shared)
         + _SPARES_PAIRS * good_links
         # In steps of ten, so that a degree or two does not shuffle equal cards.

@@ -5,7 +5,7 @@ from typing import Any
 
 from farmd.core import bookings, cards, commands, leases, outcomes, turns, warnings, yields
 from farmd.core.commands import Changes, Draft
-from farmd.core.model import EndReason, Moment, Policy, Pool, Stored
+from farmd.core.model import EndReason, Moment, Policy, Pool, StoredPool
 from farmd.core.queueing import next_grant
 
 
@@ -102,7 +102,7 @@ def apply(
     return draft.pool, draft.changes
 
 
-def recover(policy: Policy, boot_id: str, stored: Stored, now: Moment) -> tuple[Pool, Changes]:
+def recover(policy: Policy, boot_id: str, stored: StoredPool, now: Moment) -> tuple[Pool, Changes]:
     """The pool at start-up, from what was stored."""
     in_order = sorted(stored.leases, key=lambda lease: lease.sequence)
     # These were announced before the restart.

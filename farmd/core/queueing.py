@@ -63,9 +63,9 @@ class _Round:
 
     def _offer(self, uuid: str) -> Offer:
         gpu, shared = self.pool.cards[uuid].gpu, not self._is_free(uuid)
-        record, strangers = self.pool.records[uuid], self.standings[uuid].has_strangers
+        record, outsiders = self.pool.records[uuid], self.standings[uuid].has_outsiders
         added_w = 0 if shared else fitting.power_w(gpu)
-        return Offer(gpu, added_w, record.display, strangers, shared, bool(record.suspect))
+        return Offer(gpu, added_w, record.display, outsiders, shared, bool(record.suspect))
 
     def _booked(self, uuid: str, waiter: Lease) -> int:
         if any(each.start <= self.now.wall_s for each in bookings.on_card(self.pool, uuid, self.now)):
@@ -145,14 +145,14 @@ class _Round:
         return uuids
 
 
-class Decision(NamedTuple):
+class NextGrant(NamedTuple):
     grant: tuple[Lease, Placement] | None = None
     promises: tuple[str, ...] = ()  # waiters that keep their turn from now on
 
 
-def next_grant(pool: Pool, now: Moment) -> Decision:
+def next_grant(pool: Pool, now: Moment) -> NextGrant:
     if not pool.waiting or staleness(pool, now):
-        return Decision()
+        return NextGrant()
     turn = _Round(pool, now)
     open_cards = {
         u for u, each in turn.standings.items() if each.state is CardState.FREE or each.share_room_mib > 0
@@ -171,13 +171,13 @@ def next_grant(pool: Pool, now: Moment) -> Decision:
             continue
         placement = turn.placement(waiter)
         if placement and waiter.listeners:
-            return Decision((waiter, placement))
+            return NextGrant((waiter, placement))
         if reserved := turn.reserve(waiter, placement):
             reserving.append(waiter)
             keeps_a_free_card = len(reserving) if reserved & open_cards else keeps_a_free_card
         if not placement:
             blocked.add(_kind(waiter))
-    return Decision(promises=tuple(waiter.id for waiter in promises))
+    return NextGrant(promises=tuple(waiter.id for waiter in promises))
 
 
 def preview(pool: Pool, need: Need, user: str | None, now: Moment) -> Placement:

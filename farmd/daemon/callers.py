@@ -50,7 +50,7 @@ class _Caller:
         return user
 
 
-class Connection(HttpToolsProtocol):
+class CallerProtocol(HttpToolsProtocol):
     """uvicorn's protocol, which also puts the connection's caller into each request's state."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]

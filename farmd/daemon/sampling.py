@@ -58,7 +58,7 @@ class Sampling:
         return not late and not staleness(self._allocator.pool, now)
 
     async def refresh(self, fresh_s: float = _FRESH_ENOUGH_S) -> None:
-        """Have the cards read again unless they just were, so that a grant sees a stranger's new job."""
+        """Have the cards read again unless they just were, so that a grant sees a new job outside farmd."""
         allocator, now_s = self._allocator, self._allocator.clock().mono_s
         if now_s - allocator.pool.read_at > fresh_s and self.answering:
             self._ask()

@@ -46,7 +46,7 @@ _KEEP_ALIVE_S = 75
 
 
 @dataclass(frozen=True)
-class Options:
+class ServeOptions:
     home: str
     host: str
     simulate: str | None
@@ -67,7 +67,7 @@ class _Server(uvicorn.Server):
         self._loop.call_soon_threadsafe(self._allocator.close)
 
 
-def _start_logging(options: Options) -> None:
+def _start_logging(options: ServeOptions) -> None:
     path = os.path.join(options.home, "farmd.log")
     handlers: list[logging.Handler] = [RotatingFileHandler(path, "a", _LOG_BYTES, _OLD_LOGS, "utf-8")]
     if not options.on_demand:
@@ -77,7 +77,7 @@ def _start_logging(options: Options) -> None:
     log.setLevel(logging.INFO)
 
 
-def _announce(allocator: Allocator, options: Options, port: int) -> None:
+def _announce(allocator: Allocator, options: ServeOptions, port: int) -> None:
     pool = allocator.pool
     if options.on_demand and pool.fault and pool.fault.kind is not FaultKind.FAILED:
         raise UnavailableError(pool.fault.detail)
@@ -86,7 +86,9 @@ def _announce(allocator: Allocator, options: Options, port: int) -> None:
     log.info("farmd %s on %s port %d: %s; state in %s", __version__, options.host, port, what, options.home)
 
 
-async def _serve(listener: socket.socket, options: Options, settings: Settings, database: Database) -> None:
+async def _serve(
+    listener: socket.socket, options: ServeOptions, settings: Settings, database: Database
+) -> None:
     port = listener.getsockname()[1]
     ledger = Ledger(database)
     allocator = Allocator(ledger, settings.policy, system.boot_id(), real_clock)
@@ -118,7 +120,7 @@ async def _serve(listener: socket.socket, options: Options, settings: Settings, 
     LoadRecorder(allocator)
     http = uvicorn.Config(
         build_app(daemon, options.host),
-        http=callers.Connection,
+        http=callers.CallerProtocol,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -153,7 +155,7 @@ async def _serve(listener: socket.socket, options: Options, settings: Settings, 
         ledger.close()
 
 
-def serve(listener: socket.socket, options: Options, settings: Settings) -> None:
+def serve(listener: socket.socket, options: ServeOptions, settings: Settings) -> None:
     """Run the daemon until it is told to stop."""
     loop_factory = None
     with contextlib.suppress(ImportError):

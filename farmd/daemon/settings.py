@@ -78,11 +78,11 @@ class Busy(_Table):
     load_percent: int = Field(default=_DEFAULTS.busy_load_percent, ge=1, le=101)
 
 
-class Display(_Table):
+class DisplayTable(_Table):
     lend: _Windows = []
 
 
-class Previews(_Table):
+class PreviewsTable(_Table):
     public: bool = False
     keep_mib: int = Field(default=512, ge=0)
 
@@ -132,9 +132,9 @@ class Settings(_Table):
     idle_warning_s: float = Field(default=_DEFAULTS.idle_warning_s, ge=0)
     profiles_dir: str | None = None
     busy: Busy = Busy()
-    display: Display = Display()
+    display: DisplayTable = DisplayTable()
     history: History = History()
-    previews: Previews = Previews()
+    previews: PreviewsTable = PreviewsTable()
     limits: Limits = Limits()
     notify: Notify = Notify()
 

@@ -122,18 +122,18 @@ class Webhook:
             self._waiting.append(_Message(subject, payload_for(event, text), due_at))
             self._wake.set()
 
-    def _turn_of(self, name: str, news: tuple[str, str]) -> float | None:
-        """When the news may be sent. None if the chat has it already."""
+    def _turn_of(self, name: str, event_and_text: tuple[str, str]) -> float | None:
+        """When this event and text may be sent. None if the chat has it already."""
         now, subject = time.monotonic(), self._subjects.setdefault(name, _Subject())
         held = next((each for each in self._waiting if each.subject == name and each.due_at > now), None)
-        if held:  # it is out of date, so the news takes its place
+        if held:  # it is out of date, so the new one takes its place
             self._waiting.remove(held)
-        elif news == subject.latest:
+        elif event_and_text == subject.latest:
             return None
         else:
             full = len(subject.times) == _BURST
             subject.times.append(max(now, subject.times[0] + self._burst_s) if full else now)
-        subject.latest = news
+        subject.latest = event_and_text
         return subject.times[-1]
 
     async def _send(self, address: str, message: _Message) -> None:

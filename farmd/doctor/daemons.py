@@ -26,7 +26,7 @@ _START_S, _STOP_S = 60, 5
 _DATABASE_FILES = ("farmd.db", "farmd.db-wal")
 
 
-class Daemon(NamedTuple):
+class DaemonView(NamedTuple):
     address: Address
     health: Health
     cards: list[GpuReply]
@@ -38,11 +38,11 @@ class Daemon(NamedTuple):
         return Snapshot(gpus, driver_version=self.health.driver_version, simulated=self.health.simulated)
 
 
-def ask_daemon(address: Address) -> Daemon | None:
+def ask_daemon(address: Address) -> DaemonView | None:
     """None if nothing listens. Raises UnavailableError if something does, and is no working farmd."""
     try:
         with Client(address.url) as client:
-            return Daemon(address, client.health(), client.gpus())
+            return DaemonView(address, client.health(), client.gpus())
     except FarmdError as error:
         if isinstance(error.__context__, httpx.ConnectError):
             return None
@@ -68,22 +68,22 @@ def _free_address() -> Address:
         return Address(DEFAULT_HOST, probe.getsockname()[1])
 
 
-def _await_reading(process: subprocess.Popen[bytes], address: Address, log: Path) -> Daemon:
-    def with_reading() -> Daemon | None:
+def _await_reading(process: subprocess.Popen[bytes], address: Address, log: Path) -> DaemonView:
+    def with_reading() -> DaemonView | None:
         with contextlib.suppress(UnavailableError):
             if (daemon := ask_daemon(address)) and not daemon.health.stale:
                 return daemon
         return None
 
     found = wait_until(lambda: process.poll() is not None or with_reading(), _START_S, 0.1)
-    if isinstance(found, Daemon):
+    if isinstance(found, DaemonView):
         return found
     last_line = log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
     raise UnavailableError(f"a trial daemon did not come up ({last_line.removeprefix('farmd: ')})")
 
 
 @contextlib.contextmanager
-def throwaway_daemon(home: str, simulate: str | None, with_settings: bool) -> Iterator[Daemon]:
+def throwaway_daemon(home: str, simulate: str | None, with_settings: bool) -> Iterator[DaemonView]:
     """On a free loopback port, with a copy of the state in `home`. Raises UnavailableError."""
     with tempfile.TemporaryDirectory(prefix="farmd-doctor-", ignore_cleanup_errors=True) as folder:
         _copy_state(Path(home), Path(folder), with_settings)

@@ -14,7 +14,7 @@ from farmd.core.model import CardState, PinMode
 from farmd.daemon.setting_checks import check_cards, check_files, check_values
 from farmd.daemon.settings import Settings, load_settings
 from farmd.doctor.checks import Machine, allowed_cards, check_machine, mask_variables
-from farmd.doctor.daemons import Daemon, ask_daemon, throwaway_daemon
+from farmd.doctor.daemons import DaemonView, ask_daemon, throwaway_daemon
 from farmd.doctor.landing import check_landing
 from farmd.doctor.report import (
     CardReport,
@@ -105,7 +105,7 @@ class _Examination:
         self.findings += [warning("bad_profile", problem, fix) for problem in dict.fromkeys(problems)]
 
     def check_settings(
-        self, running: Daemon | None, machine: Snapshot | None, cards: list[CardReport]
+        self, running: DaemonView | None, machine: Snapshot | None, cards: list[CardReport]
     ) -> None:
         """Settings that do nothing, and a daemon that runs with other settings than the file's."""
         if not self.settings_are_good:
@@ -139,7 +139,7 @@ class _Examination:
             fix = "nothing, unless a program ignores its mask; `farmd status` reports one that does"
             self.findings.append(warning("no_fence", f"--fence is unavailable: {problem}", fix))
 
-    def find_daemon(self) -> Daemon | None:
+    def find_daemon(self) -> DaemonView | None:
         try:
             daemon = ask_daemon(self.address)
         except UnavailableError as error:
@@ -151,7 +151,7 @@ class _Examination:
             self.findings.append(warning("service_down", problem, "start the farmd service"))
         return daemon
 
-    def read_cards(self, simulate: str | None, running: Daemon | None) -> Snapshot | None:
+    def read_cards(self, simulate: str | None, running: DaemonView | None) -> Snapshot | None:
         if running and running.health.simulated and not simulate:
             simulate = running.health.simulated
             if simulate not in bundled_names():  # a dump, and the daemon does not say where it lies
@@ -185,8 +185,8 @@ class _Examination:
         return {gpu.uuid: by_bus[gpu.bus_id] for gpu in machine.gpus if gpu.bus_id in by_bus}
 
     def choose_daemon(
-        self, running: Daemon | None, machine: Snapshot, simulate: str | None, stack: contextlib.ExitStack
-    ) -> Daemon | None:
+        self, running: DaemonView | None, machine: Snapshot, simulate: str | None, stack: contextlib.ExitStack
+    ) -> DaemonView | None:
         if running and _serves(running, machine):
             if problem := running.health.problem:
                 fix = "restart it, if this lasts"
@@ -217,7 +217,7 @@ class _Examination:
             return
         self.findings.append(fault("sick_card", f"GPU {gpu.index}: {problem}", fix))
 
-    def land(self, gpu: Gpu, card: GpuReply | None, daemon: Daemon | None, allowed: bool) -> Landing:
+    def land(self, gpu: Gpu, card: GpuReply | None, daemon: DaemonView | None, allowed: bool) -> Landing:
         if self.obstacle:
             return not_run(self.obstacle)
         if daemon is None or card is None:
@@ -237,7 +237,7 @@ class _Examination:
         return landing
 
     def examine_cards(
-        self, machine: Snapshot, daemon: Daemon | None, allowed: list[str] | None
+        self, machine: Snapshot, daemon: DaemonView | None, allowed: list[str] | None
     ) -> list[CardReport]:
         cuda_indexes = self.ask_cuda(machine)
         cards = {card.uuid: card for card in daemon.cards} if daemon else {}
@@ -258,7 +258,7 @@ class _Examination:
         return reports
 
 
-def _serves(daemon: Daemon, machine: Snapshot) -> bool:
+def _serves(daemon: DaemonView, machine: Snapshot) -> bool:
     if not daemon.cards:  # it has never had a reading
         return not machine.simulated
     return not {card.uuid for card in daemon.cards}.isdisjoint(gpu.uuid for gpu in machine.gpus)

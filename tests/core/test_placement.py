@@ -41,7 +41,7 @@ def test_the_chosen_set_is_as_well_connected_as_brute_force_finds(seed):
         ]
         links, power_w = random_links(rng, cards), rng.choice([700, 1200, 9999])
         need = Need(count=rng.randint(2, len(cards)), mixed_models=rng.random() < 0.5)
-        offers = [Offer(card, card.power_limit_w, has_strangers=rng.random() < 0.2) for card in cards]
+        offers = [Offer(card, card.power_limit_w, has_outsiders=rng.random() < 0.2) for card in cards]
         possible = [
             chosen
             for chosen in combinations(cards, need.count)

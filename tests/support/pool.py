@@ -6,7 +6,7 @@ from dataclasses import replace
 from farmd.core import commands, pool
 from farmd.core.eligibility import standing
 from farmd.core.hardware import Gpu, Snapshot
-from farmd.core.model import Labels, Lease, Moment, Need, Policy, Stored
+from farmd.core.model import Labels, Lease, Moment, Need, Policy, StoredPool
 from farmd.core.queueing import explain
 
 
@@ -58,7 +58,7 @@ class Bench:
 
     def restart(self, boot_id="boot"):
         stored = list(self.stored.values())
-        kept = Stored(
+        kept = StoredPool(
             tuple(self.records.values()), tuple(stored), bookings=tuple(filter(None, self.bookings.values()))
         )
         self.pool, changes = pool.recover(self.policy, boot_id, kept, self.now)

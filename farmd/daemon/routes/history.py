@@ -37,7 +37,7 @@ class ActionPage(BaseModel):
     total: bool = Field(default=False, description=_TOTAL)
 
 
-class Window(BaseModel):
+class Period(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     hours: float = Field(default=24, ge=0.01, le=168)
@@ -92,7 +92,7 @@ def hours(request: Request, wanted: Annotated[Selection, Query()]) -> replies.Ho
 
 
 @router.get("/history/timeline")
-def timeline(request: Request, window: Annotated[Window, Query()]) -> list[replies.SpanReply]:
+def timeline(request: Request, window: Annotated[Period, Query()]) -> list[replies.SpanReply]:
     """Ended tasks by card, oldest first. Like ones that are too short to tell apart are merged."""
     since, until = window.edges(request)
     spans = daemon_of(request).archive.spans(since, until, (until - since) / _SPANS_ACROSS)
@@ -118,7 +118,7 @@ def timeline(request: Request, window: Annotated[Window, Query()]) -> list[repli
 
 
 @router.get("/history/load")
-def load(request: Request, window: Annotated[Window, Query()]) -> list[replies.LoadReply]:
+def load(request: Request, window: Annotated[Period, Query()]) -> list[replies.LoadReply]:
     """Each card's measured load, in steps of a minute or more. It is kept for a month."""
     since, until = window.edges(request)
     step = ceil(window.hours * 60 / _LOAD_STEPS)

@@ -19,8 +19,8 @@ from farmd.states import FrameState, ShotState
 _SILENT_S = 10
 _RECENT_S = 3 * 86_400
 _UNFINISHED_SHOWN, _ENDED_SHOWN, _FAILURES_SHOWN = 20, 12, 3
-# A runner that meets a daemon with a new database reports old endings too. Those are not news.
-_NEWS_S = 600
+# A runner that meets a daemon with a new database reports old endings too. Those are not announced.
+_ANNOUNCE_WITHIN_S = 600
 _ORDER = {ShotState.RENDERING: 0, ShotState.PAUSED: 1, ShotState.QUEUED: 2}
 
 
@@ -252,7 +252,7 @@ class Board:
         self._hear(user, body.runner)
         if shot.pictured != before.pictured:
             self._previews_since[shot_id] = now
-        if shot.ended_at and not before.is_ended and shot.ended_at > now - _NEWS_S:
+        if shot.ended_at and not before.is_ended and shot.ended_at > now - _ANNOUNCE_WITHIN_S:
             self._on_end(shot.reported)
         return shot
 

@@ -24,7 +24,7 @@ from farmd.core.model import (
     Pin,
     PinMode,
     ProcessId,
-    Stored,
+    StoredPool,
     Stray,
     TryResult,
     Usage,
@@ -154,7 +154,7 @@ class Ledger:
     def _all(self, table: str) -> Sequence[sa.RowMapping]:
         return self._connection.execute(self._tables[table].select()).mappings().all()
 
-    def load(self) -> Stored:
+    def load(self) -> StoredPool:
         actions, history = self._tables["actions"].c, self._tables["history"].c
         forced = sa.select(actions.lease_id).where(actions.action == "force")
         recent = sa.select(history.user).order_by(history.serial.desc()).limit(_RECENT_ROWS)
@@ -163,7 +163,7 @@ class Ledger:
                 leases = tuple(map(live_lease, self._all("leases")))
                 holders = [each.user for each in leases if each.gpus]
                 latest_first = [*holders, *self._connection.scalars(recent)]
-                return Stored(
+                return StoredPool(
                     tuple(map(card_record, self._all("cards"))),
                     leases,
                     frozenset(self._connection.scalars(forced)),

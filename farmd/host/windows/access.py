@@ -118,8 +118,8 @@ def secure_service_folder(folder: str) -> None:
     """
     _take_over(folder, _descriptor([], _INHERITED_BY_ALL, readers_inherit=""))
     token = os.path.join(folder, "admin-token")
-    if os.path.exists(token) and (stranger := foreign_owner(token)):
-        raise UsageError(f"{token} was made by another user ({stranger}); delete it to get a new one")
+    if os.path.exists(token) and (owner := foreign_owner(token)):
+        raise UsageError(f"{token} was made by another user ({owner}); delete it to get a new one")
     os.makedirs(os.path.join(folder, "profiles"), exist_ok=True)
     for path in (os.path.join(folder, name) for name in _READ_BY_WRAPPERS):
         if os.path.exists(path):

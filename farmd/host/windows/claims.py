@@ -21,8 +21,8 @@ def _names(port: int, uuid: str) -> list[str]:
 def _exists(name: str) -> bool:
     # A claim is an event. Asking for a mutex of its name fails in a telling way, needs no permission,
     # and gives no handle that would keep the claim alive after its holder.
-    if stranger := api.OpenMutexW(_SYNCHRONIZE, False, name):
-        api.CloseHandle(stranger)
+    if mutex := api.OpenMutexW(_SYNCHRONIZE, False, name):
+        api.CloseHandle(mutex)
         return True
     return ctypes.get_last_error() != kernel.ERROR_FILE_NOT_FOUND
 

@@ -51,9 +51,9 @@ def prepare_home(path: str) -> None:
     if not os.path.isdir(path):
         os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
         access.create_folder(path, for_service)
-    if stranger := access.foreign_owner(path):
+    if owner := access.foreign_owner(path):
         raise UsageError(
-            f"{path} belongs to another user ({stranger}); delete it if you do not know it, "
+            f"{path} belongs to another user ({owner}); delete it if you do not know it, "
             "run the daemon as that user, or set FARMD_HOME to a folder of your own"
         )
     if for_service:
