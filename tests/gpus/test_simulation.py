@@ -1,6 +1,7 @@
 """The bundled machines, and steering them."""
 
 import os
+import pickle
 import subprocess
 import sys
 import uuid
@@ -9,9 +10,7 @@ import pytest
 
 from farmd.core.hardware import FaultKind, GpuProcess, ProcessKind, Xid
 from farmd.gpus import steering
-from farmd.gpus.sampler import open_source
-from farmd.gpus.simulation import bundled_names
-from farmd.gpus.wire import decode, encode
+from farmd.gpus.simulation import Simulation, bundled_names
 from farmd.host.system import current_user
 from farmd.protocol import UsageError
 from tests.support.pool import states_of
@@ -30,7 +29,7 @@ def machine(tmp_path):
     """Opens a machine, and gives its `read` and its UUIDs."""
 
     def open_machine(name="mixed"):
-        read = open_source(name, str(tmp_path)).read
+        read = Simulation(name, str(tmp_path)).read
         return read, [gpu.uuid for gpu in read().gpus]
 
     return open_machine
@@ -42,7 +41,7 @@ def test_a_bundled_machine_is_labelled_and_in_its_states(machine, name):
     assert (snapshot.simulated, states_of(snapshot)) == (name, STATES[name])
     assert [gpu.bus_id for gpu in snapshot.gpus] == sorted(gpu.bus_id for gpu in snapshot.gpus)
     assert all(gpu.power_limit_w and (gpu.minor is None) == gpu.wddm for gpu in snapshot.gpus)
-    assert decode(encode(snapshot)) == snapshot
+    assert pickle.loads(pickle.dumps(snapshot)) == snapshot
 
 
 def test_bundled_uuids_are_well_formed_and_distinct(machine):
@@ -70,7 +69,7 @@ def test_an_unknown_machine_is_refused_with_the_list(machine, name):
 
 
 def test_a_simulation_does_not_import_the_driver_binding(tmp_path):
-    code = "import sys; from farmd.gpus.sampler import open_source; open_source('mixed', '.').read()"
+    code = "import sys; from farmd.gpus.sampler import _source; _source('mixed', '.')()"
     subprocess.run(
         [sys.executable, "-c", f"{code}; sys.exit('pynvml' in sys.modules)"], cwd=tmp_path, check=True
     )
@@ -131,7 +130,7 @@ def test_made_up_processes_can_be_set(machine, tmp_path):
     read, uuids = machine()
     processes = (GpuProcess(7, ProcessKind.BOTH, 642, "python", "render", ancestors=(5,)),)
     steering.set_card(tmp_path, uuids[0], processes=processes, cpus=(1, 2))
-    gpu = decode(encode(read())).gpus[0]
+    gpu = pickle.loads(pickle.dumps(read())).gpus[0]
     assert (gpu.processes, gpu.cpus) == (processes, (1, 2))
 
 
@@ -156,7 +155,7 @@ def test_a_driver_fault_lasts_until_the_mode_changes(machine, tmp_path, mode):
     read, _ = machine()
     healthy = read()
     steering.set_driver(tmp_path, mode)
-    assert decode(encode(read())).kind is FaultKind(mode)
+    assert pickle.loads(pickle.dumps(read())).kind is FaultKind(mode)
     steering.set_driver(tmp_path, "ok")
     assert read() == healthy
 

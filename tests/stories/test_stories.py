@@ -3,7 +3,7 @@
 import pytest
 
 from farmd.gpus import steering
-from farmd.gpus.sampler import open_source
+from farmd.gpus.simulation import load_machine
 from tests.support.farm import cards_of, finish, python
 from tests.support.waiting import until
 
@@ -39,7 +39,7 @@ def test_workstation_ram_is_budgeted(new_farm):
 
 def test_one_card_pc_is_told_at_once_how_to_lend_its_card(new_farm):
     farm = new_farm(start=False)
-    for spare in open_source("workstation", "").read().gpus[1:]:
+    for spare in load_machine("workstation").gpus[1:]:
         steering.remove_card(farm.home, spare.uuid)
     refused = farm.start().command("run", "--", *MASK)
     assert (refused.returncode, refused.stdout) == (69, "")
