@@ -22,7 +22,7 @@ from farmd.host.system import count_claims
 from farmd.protocol import UsageError
 
 
-def _source(simulate: str | None, home: str) -> Callable[[], Snapshot | DriverFault]:
+def open_source(simulate: str | None, home: str) -> Callable[[], Snapshot | DriverFault]:
     """What takes a reading. The driver's library is not loaded before the first."""
     if not simulate:
         from farmd.gpus.driver import Driver
@@ -36,7 +36,7 @@ def _source(simulate: str | None, home: str) -> Callable[[], Snapshot | DriverFa
         return partial(DriverFault, FaultKind.FAILED, str(error))
 
 
-def _read(source: Callable[[], Snapshot | DriverFault]) -> Snapshot | DriverFault:
+def take_reading(source: Callable[[], Snapshot | DriverFault]) -> Snapshot | DriverFault:
     """It never raises, but a sick driver can block it for ever."""
     try:
         return source()
@@ -88,12 +88,12 @@ def main() -> None:
     parser.add_argument("--simulate")
     options = parser.parse_args()
     answers = _private_stdout()
-    source = _source(options.simulate, options.home)
+    source = open_source(options.simulate, options.home)
     requests = SimpleQueue[bool]()
     threading.Thread(target=_listen, args=(_private_stdin(), requests), daemon=True).start()
     with contextlib.suppress(BrokenPipeError):
         while requests.get():
-            answer = pickle.dumps(_with_claims(_read(source), options.port))
+            answer = pickle.dumps(_with_claims(take_reading(source), options.port))
             answers.write(len(answer).to_bytes(4, "big") + answer)
             answers.flush()
     os._exit(0)  # an orderly exit would run the driver's own clean-up, which can hang too

@@ -10,6 +10,7 @@ import pytest
 
 from farmd.core.hardware import FaultKind, GpuProcess, ProcessKind, Xid
 from farmd.gpus import steering
+from farmd.gpus.sampler import take_reading
 from farmd.gpus.simulation import Simulation, bundled_names
 from farmd.host.system import current_user
 from farmd.protocol import UsageError
@@ -69,7 +70,7 @@ def test_an_unknown_machine_is_refused_with_the_list(machine, name):
 
 
 def test_a_simulation_does_not_import_the_driver_binding(tmp_path):
-    code = "import sys; from farmd.gpus.sampler import _source; _source('mixed', '.')()"
+    code = "import sys; from farmd.gpus.sampler import open_source; open_source('mixed', '.')()"
     subprocess.run(
         [sys.executable, "-c", f"{code}; sys.exit('pynvml' in sys.modules)"], cwd=tmp_path, check=True
     )
@@ -170,7 +171,7 @@ def test_a_damaged_steering_file_is_a_fault_not_an_exception(machine, tmp_path):
     read, _ = machine()
     steering.set_driver(tmp_path, "ok")
     (tmp_path / "simulation" / "driver.json").write_text("{")
-    assert read().kind is FaultKind.FAILED
+    assert take_reading(read).kind is FaultKind.FAILED
 
 
 @pytest.mark.parametrize(
