@@ -34,6 +34,7 @@ class Launch(NamedTuple):
     denied_files: Sequence[str] | None = None  # not None: build the fence
     cpus: Sequence[int] = ()  # not empty: bind to these, within the inherited affinity
     cleanup: Sequence[str] = ()  # ends what lives outside the tree, such as a container
+    cwd: str | None = None
     stdin: bool = False  # in the background: a pipe rather than the null device
 
 

@@ -62,9 +62,8 @@ class HeldLease:
         if settings.bind_cpus and grant.cards and not cpus:
             self._reporter.warn("the driver does not say which CPUs are near the card, so none were bound")
         denied = prepared.denied_files(grant)
-        launch = Launch(
-            prepared.executable(), plan.argv, plan.env, grant.lease_id, denied, cpus, plan.cleanup, stdin
-        )
+        program = prepared.executable()
+        launch = Launch(program, plan.argv, plan.env, grant.lease_id, denied, cpus, plan.cleanup, stdin=stdin)
 
         def listen(_stream: int, chunk: bytes) -> None:
             assert on_output

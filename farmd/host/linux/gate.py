@@ -37,6 +37,8 @@ def _exec(launch: Launch, signal_mask: Iterable[int], guardian: int) -> None:
     # After the mark, so that whenever the guardian dies, this process is either marked or runs nothing.
     if os.getppid() != guardian:
         return
+    if launch.cwd:
+        os.chdir(launch.cwd)
     if launch.cpus and (near := os.sched_getaffinity(0) & set(launch.cpus)):
         os.sched_setaffinity(0, near)
     if launch.denied_files is not None:

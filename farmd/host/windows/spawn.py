@@ -129,7 +129,7 @@ def spawn(launch: Launch, job: JobObject, descriptors: Sequence[int], own_group:
         attributes = stack.enter_context(_attribute_list({_HANDLE_LIST: streams, _JOB_LIST: job.handles}))
         fields = (_STARTUP_LAYOUT.size, *[0] * 10, _USE_STANDARD_HANDLES, 0, 0, 0, *streams, attributes)
         command = (program, ctypes.create_unicode_buffer(line))
-        settings = (True, flags, _environment_block(env), None, _STARTUP_LAYOUT.pack(*fields))
+        settings = (True, flags, _environment_block(env), launch.cwd, _STARTUP_LAYOUT.pack(*fields))
         checked(api.CreateProcessW(*command, None, None, *settings, created))
     process, first_thread, pid, _ = _CREATED_LAYOUT.unpack(created)
     job.hand_roster_to(process)
