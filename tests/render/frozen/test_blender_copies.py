@@ -25,6 +25,13 @@ domain.resolution_max, domain.cache_frame_end, domain.cache_type = 12, 2, "ALL"
 domain.cache_directory = os.getcwd()
 bpy.ops.fluid.bake_all()
 """
+ADDING = """
+import bpy
+with bpy.data.libraries.load({art!r} + "/lib/scripted.blend", link=True) as (_, wanted):
+    wanted.collections = ["scripted"]
+bpy.context.scene.collection.children.link(wanted.collections[0])
+bpy.data.images["absolute.png"].filepath = {art!r} + "/tex/scripted.png"
+"""
 SCRIPT = """
 import bpy, os
 beside = os.path.dirname(bpy.data.filepath)
@@ -82,9 +89,11 @@ def test_the_copy_renders_as_the_originals_did(each_blender, project, smoke):  #
     run([each_blender, "-b", "--python-exit-code", "1", "-P", BUILDER], art)
     project.write("shot/settings/name.txt", b"edited")
     script = project.write("shot/script.py", SCRIPT.encode())
-    asking = spec_of(project.scene, "a", "-a", program=each_blender, env={**os.environ, "PWD": str(shot)})
+    adding = "-P", str(project.write("adding.py", ADDING.format(art=str(art)).encode()))
+    env = {**os.environ, "PWD": str(shot)}
+    asking = spec_of(project.scene, "a", *adding, "-a", program=each_blender, env=env)
     inputs = [*ask_again(asking, [1, 2, 3], print).inputs, str(script)]
-    spec = spec_of(project.scene, "a", "-P", script.name, "-a", program=each_blender)
+    spec = spec_of(project.scene, "a", *adding, "-P", script.name, "-a", program=each_blender)
     spec = spec._replace(scene=frozen.freeze(spec, inputs, time.time(), pytest.fail))
     run(spec.argv, shot)
     expected = take_made(shot)
@@ -104,7 +113,7 @@ def test_the_copy_renders_as_the_originals_did(each_blender, project, smoke):  #
         frozen.in_copy(spec.scene.frozen, str(shot)).encode(), b""
     )
 
-    for path in inputs:
+    for path in set(inputs) - {str(art / "lib/scripted.blend")}:  # which a script opens by its real path
         os.remove(path)
     launch = launch_for(spec._replace(warm=True), [1, 2, 3])
     run(launch.warm.argv, shot, {**launch.prepared.env, **launch.warm.env}, stdin="3\n1\n2\n")

@@ -185,7 +185,12 @@ start("lib/rig.blend")
 plane("rig", texture("tex/rig.png", "relative"))
 gather("rig")
 save()
-for name in *WAYS, "rig", "shared", "deep-relative", "deep-absolute":
+start("lib/scripted.blend")
+plane("scripted", texture("tex/scripted-lib.png", "relative"))
+gather("scripted")
+save()
+paint("tex/scripted.png")
+for name in *WAYS, "scripted", "rig", "shared", "deep-relative", "deep-absolute":
     start(f"later/{name}.blend")
     bpy.ops.mesh.primitive_cube_add(size=5)
     gather(name)

@@ -1,6 +1,7 @@
 """Runs before the scene loads from its frozen copy, and then points the scene's paths at their copies."""
 
 import os
+import time
 import traceback
 
 import bpy
@@ -9,6 +10,8 @@ from .copy_paths import COPY, in_copy, is_frozen, is_under, outside_copy
 from .frozen_outputs import before_render
 from .paths import full_path, path_holders
 
+STARTED_AT = time.time() - 0.1  # a file's time comes from a coarser clock
+
 
 def frozen_path(found):
     """Only a file that is not in the copy is read from its real place."""
@@ -16,6 +19,12 @@ def frozen_path(found):
     if is_frozen(in_copy(real)):
         return in_copy(real)
     return found if os.path.exists(found) else real
+
+
+def unless_just_made(found):
+    """A script may write a texture and then load it."""
+    is_new = os.path.isfile(found) and STARTED_AT <= os.path.getmtime(found) <= time.time()
+    return found if is_new else frozen_path(found)
 
 
 def changes(holders, change):
@@ -48,21 +57,36 @@ def reload_libraries():
         library.reload()
 
 
-@bpy.app.handlers.persistent
-def after_load(*_):
+def point_at_copy(change):
     try:
         if is_under(bpy.data.filepath, COPY):
             reload_libraries()
-            change_paths(frozen_path)
+            change_paths(change)
     except Exception as error:  # Blender would print it, and go on to render the real files
         traceback.print_exc()
         print("Error: farmd cannot use the frozen copy:", repr(error), flush=True)
         os._exit(1)
 
 
-handlers = bpy.app.handlers
+@bpy.app.handlers.persistent
+def after_load(*_):
+    global is_first_render
+    is_first_render = True
+    point_at_copy(frozen_path)
+
+
+@bpy.app.handlers.persistent
+def after_scripts(*_):
+    """The command's scripts may have brought in more files by their real paths."""
+    global is_first_render
+    if is_first_render:
+        is_first_render = False
+        point_at_copy(unless_just_made)
+
+
+is_first_render, handlers = False, bpy.app.handlers
 handlers.load_post.insert(0, after_load)
-handlers.render_init.insert(0, before_render)
+handlers.render_init[:0] = [after_scripts, before_render]
 # A file that a script saves outlives the copy, so it gets the real paths.
 handlers.save_pre.append(handlers.persistent(lambda *_: change_paths(outside_copy)))
 handlers.save_post.insert(0, handlers.persistent(lambda *_: change_paths(frozen_path)))
