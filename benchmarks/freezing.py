@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -17,7 +17,7 @@ from farmd.render.rules.spec import RunOptions, SceneFacts, Spec
 
 _TEXTURES, _TEXTURE_BYTES = 128, 16 << 20
 _FEW, _SMALL_BYTES = 1_000, 16 << 10
-_ROUNDS = 5
+_ROUNDS = 3
 
 
 def _scene(folder: Path, count: int, size: int) -> list[str]:
@@ -45,25 +45,35 @@ def _timed(step: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def _times(folder: Path, count: int, size: int) -> list[float]:
-    """The medians for `cp -r`, a freeze, and another one after the scene alone was saved again."""
-    inputs, copy, rounds = _scene(folder / "art", count, size), folder / "copy", []
-    for _ in range(_ROUNDS):
-        copy_s = _timed(partial(subprocess.run, ["cp", "-r", folder / "art", copy], check=True))
-        shutil.rmtree(copy)
-        first_s = _timed(partial(_freeze, inputs, "first"))
-        Path(inputs[0]).write_bytes(os.urandom(8))
-        rounds.append((copy_s, first_s, _timed(partial(_freeze, inputs, "again"))))
-        frozen.release("first")
-        frozen.release("again")
-    shutil.rmtree(folder / "art")
+def _freeze_alone(inputs: list[str]) -> float:
+    seconds = _timed(partial(_freeze, inputs, "alone"))
+    frozen.release("alone")
+    return seconds
+
+
+def _round(inputs: list[str], copy: Path) -> tuple[float, float, float]:
+    """The times of `cp -r`, of a freeze, and of another one after the scene alone was saved again."""
+    scene = Path(inputs[0])
+    copy_s = _timed(partial(subprocess.run, ["cp", "-r", scene.parent, copy], check=True))
+    shutil.rmtree(copy)
+    first_s = _timed(partial(_freeze, inputs, "first"))
+    scene.write_bytes(os.urandom(8))
+    again_s = _timed(partial(_freeze, inputs, "again"))
+    frozen.release("first")
+    frozen.release("again")
+    return copy_s, first_s, again_s
+
+
+def _medians(rounds: Iterable[Sequence[float]]) -> list[float]:
     return [statistics.median(each) for each in zip(*rounds, strict=True)]
 
 
 def measure() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, XDG_STATE_HOME=folder):
-        copy_s, first_s, again_s = _times(Path(folder), _TEXTURES, _TEXTURE_BYTES)
+        scenes = [_scene(Path(folder, str(count)), count, _SMALL_BYTES) for count in (_FEW, 10 * _FEW)]
+        few_s, many_s = _medians(list(map(_freeze_alone, scenes)) for _ in range(_ROUNDS))
+        yield against(f"Freezing {10 * _FEW:,} small files", many_s, few_s, f"{_FEW:,} files", 10)
+        inputs = _scene(Path(folder, "art"), _TEXTURES, _TEXTURE_BYTES)
+        copy_s, first_s, again_s = _medians(_round(inputs, Path(folder, "copy")) for _ in range(_ROUNDS))
         yield against("Freezing 2 GiB of textures", first_s, copy_s, "cp -r", 1.5)
         yield against("Freezing them again, for a new version of the scene", again_s, copy_s, "cp -r", 0.1)
-        few_s, many_s = (_times(Path(folder), count, _SMALL_BYTES)[1] for count in (_FEW, 10 * _FEW))
-        yield against(f"Freezing {10 * _FEW:,} small files", many_s, few_s, f"{_FEW:,} files", 10)

@@ -11,7 +11,6 @@ Whoever changes these lists holds `lock`. Its holder touches no artist's disk, s
 """
 
 import contextlib
-import hashlib
 import json
 import math
 import os
@@ -28,7 +27,7 @@ from farmd.protocol import UsageError
 
 BOUND_VARIABLE, DEFAULT_BOUND_GIB = "FARMD_FROZEN_GIB", 100
 _SPARE_SHARE, _MOST_SPARE_BYTES = 0.1, 10 << 30
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 256 << 10
 _SPOILED_NS = 10**9  # the time that a stored file is given when it is found to be damaged
 
 Stamp = list[int]  # a size and a time, as JSON gives them back
@@ -83,7 +82,9 @@ def is_held(lock: str) -> bool:
 
 def hash_of(path: str, copy_to: str | None = None, is_over: Callable[[], bool] = bool) -> str:
     """Reads the file once, both to hash and to copy it."""
-    digest = hashlib.sha256()
+    from blake3 import blake3  # SHA-256 would take several times as long as the copying
+
+    digest = blake3()
     with open(path, "rb", buffering=0) as source, open(copy_to or os.devnull, "wb") as target:
         block = memoryview(bytearray(min(os.fstat(source.fileno()).st_size + 1, _BLOCK_BYTES)))
         while not is_over() and (size := source.readinto(block)):
