@@ -50,12 +50,15 @@ def profile_names(folders: Sequence[str]) -> list[str]:
     return sorted({*_own_paths(folders), *EXECUTABLES})
 
 
-def select_profile(argv: Sequence[str], name: str | None, folders: Sequence[str]) -> Profile:
+def select_profile(
+    argv: Sequence[str], name: str | None, folders: Sequence[str], for_shots: bool = True
+) -> Profile:
     """The named profile, or the one for this command's renderer, with the launchers that stand before it.
 
-    Earlier folders win, and the bundled profiles come last.
+    Earlier folders win, and the bundled profiles come last. Unless it is `for_shots`, a bundled profile lacks
+    the scripts that only a shot needs, since reading them would slow every task.
     """
-    catalog = _Catalog(folders)
+    catalog = _Catalog(folders, for_shots)
     named = None if name is None else catalog.named(name)
     links, profile = _walk(catalog, argv, named)
     if not links:
@@ -150,8 +153,8 @@ def _suspect(catalog: "_Catalog", argv: Sequence[str], chosen: Profile) -> str:
 class _Catalog:
     """Checking every profile would slow each start, so only those that list the program are read whole."""
 
-    def __init__(self, folders: Sequence[str]) -> None:
-        self._paths = _own_paths(folders)
+    def __init__(self, folders: Sequence[str], for_shots: bool) -> None:
+        self._paths, self._for_shots = _own_paths(folders), for_shots
         self._launchers: list[Profile] = []
 
     @cached_property
@@ -168,7 +171,7 @@ class _Catalog:
         from farmd.profiles.parser import read_profile
 
         bundled = {each: package_path("renderers", each, "profile.toml") for each in EXECUTABLES}
-        return read_profile(name, self._paths.get(name) or bundled[name], bundled)
+        return read_profile(name, self._paths.get(name) or bundled[name], bundled, self._for_shots)
 
     def listing(self, program: str) -> list[str]:
         """The names of the profiles that may be this program's."""

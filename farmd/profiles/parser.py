@@ -36,6 +36,7 @@ _GPU_PLACEHOLDERS = ("gpus", "first_gpu", "gpu_digits", "uuids")
 _FRAME_PLACEHOLDERS = ("start", "end", "step", "count")
 _CHOICES = {"mask": MASKS, "position": POSITIONS, "relink": RELINKS}
 _NOT_KEYS = ("name", "launchers", "isolated", "hidden_program")
+_SHOT_TABLES = ("probe", "warm", "frozen", "bake")
 _MAX_ITEMS = 500
 _LONG_SCRIPTS, _MAX_SCRIPT_CHARS = ("probe.script", "bake.script"), 4 * MAX_TEXT_CHARS
 _SCRIPTS = (*_LONG_SCRIPTS, "frozen.script", "probe.guard", "warm.script", "bake.start", "bake.use")
@@ -48,13 +49,16 @@ class _MistakeError(Exception):
         super().__init__(f"`{key}` {problem}")
 
 
-def read_profile(name: str, path: str, bundled: Mapping[str, str]) -> Profile:
+def read_profile(name: str, path: str, bundled: Mapping[str, str], for_shots: bool = True) -> Profile:
     """`bundled` gives the file of each profile that can be extended."""
     is_bundled = path in bundled.values()
     table = _read_bundled(path) if is_bundled else read_toml(path)
+    if is_bundled and not for_shots:
+        table = {key: part for key, part in table.items() if key not in _SHOT_TABLES}
+        table.get("frames", {}).pop("keep_range_args", None)
     try:
         _read_scripts(table, os.path.dirname(path))
-        profile = _build(_base(name, table.pop("extends", None), bundled), table)
+        profile = _build(_base(name, table.pop("extends", None), bundled, for_shots), table)
         _check(profile)
         if name in bundled and name != PLAIN_CUDA.name and not profile.executables:
             raise _MistakeError("executables", f'is missing; list them, or add extends = "{name}"')
@@ -82,12 +86,12 @@ def _read_bundled(path: str) -> dict[str, Any]:
         return tomllib.load(file)
 
 
-def _base(name: str, parent: object, bundled: Mapping[str, str]) -> Profile:
+def _base(name: str, parent: object, bundled: Mapping[str, str], for_shots: bool) -> Profile:
     if parent is None:
         return Profile(name)
     if not isinstance(parent, str) or parent not in bundled:
         raise _MistakeError("extends", f"must name a bundled profile; {suggestion(str(parent), bundled)}")
-    base = read_profile(name, bundled[parent], bundled)
+    base = read_profile(name, bundled[parent], bundled, for_shots)
     return base if parent == name else base._replace(executables=(), when=())
 
 

@@ -57,9 +57,7 @@ def key_of(spec: Spec) -> str:
         program = os.stat(_program(spec))
         build = [program.st_size, program.st_mtime_ns]
     surroundings = [spec.folder, spec.env] if line.has_script() else None  # a script may read them
-    # The copy does not stand for the watched files, so such a bake is never another shot's.
-    watched = [spec.id, spec.scene.saved_at] if spec.scene.watched else None
-    facts = json.dumps([argv, build, surroundings, watched, profile.bake], sort_keys=True)
+    facts = json.dumps([argv, build, surroundings, spec.scene.baked_for, profile.bake], sort_keys=True)
     return hashlib.sha256(facts.encode()).hexdigest()
 
 

@@ -9,7 +9,6 @@ from farmd.render.disks import Disks, Trouble
 from farmd.render.journal import Journal
 from farmd.render.mailbox import Mailbox
 from farmd.render.rules.entries import GaveUp, Held, Warned
-from farmd.render.rules.spec import SceneFacts
 from farmd.render.shot import Shot
 from farmd.render.undo.keeper import Keeper
 
@@ -36,9 +35,8 @@ class Context:
         self.warned = set(self.state.warnings)  # what the voice has said already
         self.trouble: tuple[Trouble, float] | None = None  # why the shot is held, and since when
 
-    def use_edition(self, edition: int, scene: SceneFacts) -> None:
-        self.edition, self.spec = edition, self.spec._replace(scene=scene)
-        self.shot = Shot(self.spec, self.shot.is_submitted, self.shot.outer_cards)
+    def use_edition(self, edition: int, shot: Shot) -> None:
+        self.edition, self.shot, self.spec = edition, shot, shot.spec
 
     def warn(self, text: str, where: str = "") -> None:
         """Once, however many frames it holds for; each one's log has it."""

@@ -16,8 +16,9 @@ from farmd.render.disks import Trouble
 from farmd.render.frames import Frames
 from farmd.render.rules.entries import Outdated
 from farmd.render.rules.ranges import format_frames, name_frames
-from farmd.render.rules.spec import SceneFacts, Spec
+from farmd.render.rules.spec import SceneFacts
 from farmd.render.rules.versions import MOST_PASSES, Inputs, outdated
+from farmd.render.shot import Shot
 from farmd.render.tries import look_at_inputs
 from farmd.states import FrameState
 
@@ -33,7 +34,7 @@ class Editions:
         self.preparing: str | None = None  # what is being done before the first frame
         self._context, self._frames, self._state = context, frames, context.state
         self._submitted = context.spec.scene
-        self._ready: set[int] = set()
+        self._is_ready = False
         self._is_looking = False
         self._one_version_after: int | None = None  # the number of verdicts, when no frame was outdated
 
@@ -46,37 +47,40 @@ class Editions:
         waiting = (state.edition_of(frame) for frame in context.shot.frames if state.is_waiting(frame))
         if self.preparing or (edition := next(waiting, context.edition)) == context.edition:
             return False
-        context.use_edition(edition, self._scene(edition))
+        self._is_ready = False
+        context.use_edition(edition, context.shot.with_scene(self._scene(edition)))
         return True
 
     def is_ready(self) -> bool:
         """Before an edition's first frame, its frozen copy is checked and its simulations are baked."""
-        context, edition = self._context, self._context.edition
-        if edition in self._ready or not context.spec.scene.frozen:
+        context = self._context
+        if self._is_ready or not context.spec.scene.frozen:
             return True
         if not self.preparing and self._frames.schedule:
             self.preparing = "checking its frozen scene"
-            context.mailbox.in_background(
-                partial(self._prepare, context.spec), partial(self._on_prepared, edition)
-            )
+            context.mailbox.in_background(partial(self._prepare, context.shot), self._on_prepared)
         return False
 
-    def _prepare(self, spec: Spec) -> None:
-        frozen.check(str(spec.scene.frozen))
-        if spec.scene.bakes:
+    def _prepare(self, shot: Shot) -> Shot:
+        scene = shot.spec.scene
+        frozen.check(str(scene.frozen))
+        if scene.bakes:
+            shot = shot.with_scene(scene._replace(baked_for=look_at_inputs(scene).version))
             on_progress = partial(self._context.mailbox.post, self._on_baking)
             on_progress(None)
-            bake(spec, on_progress, lambda: not self._state.may_render)
+            bake(shot.spec, on_progress, lambda: not self._state.may_render)
+        _ = shot.launch  # its first use reads files, which the loop's thread must not
+        return shot
 
     def _on_baking(self, fraction: float | None) -> None:
         done = f", {int(fraction * 10) * 10}% done" if fraction else ""
         first, *others = self._context.spec.scene.bakes
         self.preparing = f"baking {first}{f' and {len(others)} more' * bool(others)}{done}"
 
-    def _on_prepared(self, edition: int, outcome: "Future[None]") -> None:
+    def _on_prepared(self, outcome: "Future[Shot]") -> None:
         self.preparing = None
         try:
-            outcome.result()
+            self._context.use_edition(self._context.edition, outcome.result())
         except frozen.DamagedCopyError as error:
             self._context.give_up(
                 error.exit_status, f"{error}; a redo of a range takes the scene as it is now"
@@ -85,7 +89,7 @@ class Editions:
             if self._state.may_render:
                 self._context.give_up(error.exit_status, str(error))
         else:
-            self._ready.update([edition] * self._state.may_render)
+            self._is_ready = True
 
     def release_finished(self) -> None:
         """For a shot that has ended. A copy stays while any of its frames has failed or is left."""
@@ -114,6 +118,7 @@ class Editions:
             if frames := outdated([each for each in done if each.edition == edition], inputs.version):
                 changed = inputs.lost or inputs.newest
                 context.warn(f"{changed} changed during the shot, so {name_frames(frames)} went again")
+                self._is_ready = False  # a bake may depend on that file too
                 self._frames.plan(context.journal.add(Outdated(format_frames(frames))))
                 if state.passes > MOST_PASSES:
                     until = f"that has been left alone for {_QUIET_S // 60} minutes, or when you resume it"

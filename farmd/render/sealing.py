@@ -30,8 +30,5 @@ def sealed(plan: Plan, plan_again: Callable[[], Plan], say: Callable[[str], None
             warnings = accepted([SceneFault(UNBAKED, f"{why}; bake it and save")], shot.spec.accept)
             scene = scene._replace(bakes=(), warnings=(*scene.warnings, *warnings))
         saved_at = max((stamp.mtime_ns / 1e9 for stamp in found if stamp), default=None)
-        spec = shot.spec._replace(
-            scene=scene._replace(saved_at=saved_at, watched=(*scene.watched, *plan.fetched))
-        )
-        return Shot(spec, shot.is_submitted, shot.outer_cards)
+        return shot.with_scene(scene._replace(saved_at=saved_at, watched=(*scene.watched, *plan.fetched)))
     raise TryAgainError("the scene's files keep changing; try again once they have been saved")

@@ -9,7 +9,7 @@ from functools import cached_property
 from farmd.render.records import heading_line
 from farmd.render.rules.placeholders import filled
 from farmd.render.rules.ranges import parse_frames
-from farmd.render.rules.spec import Spec
+from farmd.render.rules.spec import SceneFacts, Spec
 from farmd.render.rules.state import State
 from farmd.render.scene.launch import Launch, launch_for
 
@@ -31,6 +31,9 @@ class Shot:
     def launch(self) -> Launch:
         """The first use reads the profile, so later changes to it do nothing. Raises FarmdError."""
         return launch_for(self.spec, self.frames)
+
+    def with_scene(self, scene: SceneFacts) -> "Shot":
+        return Shot(self.spec._replace(scene=scene), self.is_submitted, self.outer_cards)
 
     def new_state(self) -> State:
         return State(len(self.frames), bool(self.spec.movie))

@@ -67,7 +67,7 @@ class Try:
     look_again_at: float = 0
     ended: messages.Ended | None = None
     is_withdrawn: bool = False  # it never started, and its old files are being put back
-    has_mixed_inputs: bool = False  # a watched file changed while it ran
+    has_mixed_inputs: bool = False  # a watched file changed while it ran, or since the bake
     last_error: str | None = None
 
     @property
@@ -148,7 +148,8 @@ def look_before(context: Context, one: Try, frame_bytes: int) -> Before:
 
 
 def _note_changed_inputs(context: Context, one: Try) -> None:
-    one.has_mixed_inputs |= look_at_inputs(context.spec.scene).version != one.before.inputs.version
+    scene, before = context.spec.scene, one.before.inputs.version
+    one.has_mixed_inputs |= before != look_at_inputs(scene).version or scene.baked_for not in (None, before)
 
 
 def _log_tail(one: Try) -> bytes:

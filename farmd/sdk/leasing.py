@@ -62,7 +62,8 @@ def _within_outer(grant: Grant, renderer: str | None) -> Lease:
     home = config.home()
     folders = config.profile_folders(home, config.read_settings(home).get("profiles_dir"))
     cards = {card.uuid: card.index for card in grant.cards}
-    env, args = for_api(select_profile([], renderer, folders), cards, grant.lease_id, grant.card_count)
+    profile = select_profile([], renderer, folders, for_shots=False)
+    env, args = for_api(profile, cards, grant.lease_id, grant.card_count)
     gpus = [replies.GrantedGpu(**card._asdict()) for card in grant.cards]
     return Lease(grant.lease_id, gpus, env, args, grant.simulated)
 

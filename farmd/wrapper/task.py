@@ -109,7 +109,7 @@ class PreparedTask(NamedTuple):
         return body | ours
 
 
-def prepare_task(task: Task) -> PreparedTask:
+def prepare_task(task: Task, for_shots: bool = False) -> PreparedTask:
     """Raises FarmdError for whatever would only fail after the wait."""
     home = config.home()
     content = config.read_settings(home)
@@ -117,7 +117,7 @@ def prepare_task(task: Task) -> PreparedTask:
     settings = config.run_settings(content, home)
     settings = settings._replace(**{name: chosen[name] for name in settings._fields if name in chosen})
     folders = config.profile_folders(home, content.get("profiles_dir"))
-    profile = select_profile(task.argv, task.renderer, folders)
+    profile = select_profile(task.argv, task.renderer, folders, for_shots)
     check_command(profile, task.argv, mask=task.mask, fenced=settings.fence)
     if settings.fence:
         from farmd.host.supervision import fence_problem

@@ -68,7 +68,7 @@ def take_pictures():
 
 
 def ask(*argv):
-    return start_probe(prepare_task(Task(argv)), argv).result()
+    return start_probe(prepare_task(Task(argv), for_shots=True), argv).result()
 
 
 @pytest.mark.timeout(400)

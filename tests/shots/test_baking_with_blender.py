@@ -61,14 +61,30 @@ def test_render_gives_the_frames_of_the_baked_scene(shared_night, blender):
     assert "--accept unbaked" in done.stderr
 
 
+def held_in_mid_bake(night, command):
+    """The shot's id, and the file that names its baking process."""
+    (night.folder / "scripts/startup").mkdir(parents=True)
+    (night.folder / "scripts/startup/hold.py").write_text(HOLD)
+    night.touch("hold")
+    env = {"BLENDER_USER_SCRIPTS": str(night.folder / "scripts")}
+    shot = night.submit_command("--frames 6,3", *command, env=env)
+    return shot, until(lambda: list(night.folder.glob("*.pid")), "the bake", 90)[0]
+
+
+def test_a_watched_file_that_changes_under_the_bake_has_it_made_again(shared_night, blender):
+    night, gravity = shared_night, shared_night.folder / "gravity.txt"
+    script = "import bpy; bpy.context.scene.gravity.z = float(open('gravity.txt').read())"
+    gravity.write_text("-5")
+    shot, _ = held_in_mid_bake(night, [*blender[:3], "--python-expr", script, *ON_CPU])
+    gravity.write_text("-70")
+    (night.folder / "hold").unlink()
+    night.shots("wait", shot)
+    assert pictures(night.folder / "raw") == pictures(night.folder / "baked")
+
+
 def test_a_cancel_ends_the_bake_and_a_resume_bakes_again(shared_night, blender):
     night, folder = shared_night, shared_night.folder
-    (folder / "scripts/startup").mkdir(parents=True)
-    (folder / "scripts/startup/hold.py").write_text(HOLD)
-    night.touch("hold")
-    env = {"BLENDER_USER_SCRIPTS": str(folder / "scripts")}
-    shot = night.submit_command("--frames 6,3", *blender, env=env)
-    [note] = until(lambda: list(folder.glob("*.pid")), "the bake", 90)
+    shot, note = held_in_mid_bake(night, blender)
     until(lambda: "%" in (night.summary(shot).reason or ""), "the bake's progress")
     assert "Cloth on Cube" in night.summary(shot).reason
     assert night.farm.leases() == []

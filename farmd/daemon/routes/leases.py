@@ -113,7 +113,8 @@ def _profile(daemon: Daemon, body: LeaseBody) -> Profile | None:
     if body.local_profile:
         return None
     try:
-        return select_profile([], body.renderer, daemon.live.profile_folders) if body.renderer else PLAIN_CUDA
+        folders = daemon.live.profile_folders
+        return select_profile([], body.renderer, folders, for_shots=False) if body.renderer else PLAIN_CUDA
     except UsageError as error:
         raise _invalid(f"renderer: {error}") from None
 

@@ -67,6 +67,7 @@ class SceneFacts(NamedTuple):
         passed = bisect_right(self.cuts, frame, key=lambda cut: cut.frame)
         return self.cuts[passed - 1].outputs if passed else self.outputs
 
+    baked_for: str | None = None  # the version of the watched files that the present bake was made from
     saved_at: float | None = None  # when the newest of its files had been saved
 
 

@@ -149,7 +149,7 @@ def _plan(shot: Shot, answer: Answer, command: FrameCommand) -> Plan:
 
 def make_shot(task: Task, options: Options, warn: Warn) -> Plan:
     """Writes nothing. Raises FarmdError for all that can be known to be wrong before the first frame."""
-    folder, prepared = _current_folder(), prepare_task(task)
+    folder, prepared = _current_folder(), prepare_task(task, for_shots=True)
     if os.path.realpath(prepared.env.get("PWD", folder)) != os.path.realpath(folder):
         # A renderer may look for its scene in $PWD, which is stale if a script has changed the folder.
         prepared = prepared._replace(env={**prepared.env, "PWD": folder})

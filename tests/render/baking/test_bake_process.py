@@ -69,7 +69,7 @@ def test_two_shots_that_ask_together_share_one_bake_with_no_card(spec):
 def test_another_scene_script_or_watched_file_needs_a_bake_of_its_own(spec):
     specs = [spec._replace(argv=(*spec.argv, *more)) for more in ((), ("-S", "b"), ("--python-expr", "1"))]
     specs.append(specs[-1]._replace(env={**spec.env, "WIND": "9"}))
-    specs += [spec._replace(id=name, scene=spec.scene._replace(watched=("big.abc",))) for name in "ab"]
+    specs += [spec._replace(scene=spec.scene._replace(baked_for=version)) for version in "ab"]
     assert len(set(map(baking.key_of, specs))) == len(specs)
 
 
