@@ -165,11 +165,6 @@ def parse_plan(
     return make_shot(task_from(chosen, command), options, Reporter().warn), chosen
 
 
-def parse_shot(argv: list[str], *texts: str) -> tuple[Shot, dict[str, Any]]:
-    plan, chosen = parse_plan(argv, *texts)
-    return plan.shot, chosen
-
-
 def print_plan(shot: Shot) -> None:
     print("\n".join(map(printable, describe(shot))))
 

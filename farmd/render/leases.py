@@ -17,7 +17,7 @@ from farmd.render.rules.ranges import format_chunk, name_chunk
 from farmd.render.rules.schedule import Cards
 from farmd.render.setbacks import Setbacks
 from farmd.render.tries import Before, Try, look_before
-from farmd.wrapper.task import Ending, Outcome
+from farmd.wrapper.task import Ending, TaskResult
 
 _LEAVING_S = 10  # for a worker that was only waiting
 _SWEEP_S = 10  # for one that has been killed
@@ -104,12 +104,15 @@ class Leases:
                 only_on = tuple(uuid for uuid in only_on or cards.in_service if uuid not in taken)
             if only_on is None or (len(only_on) >= cards.needed and only_on not in refused):
                 wanted[only_on] = item
-        (self._share_out if self._context.shot.outer_cards else self._ask)(wanted, cards, now)
+        if self._context.shot.outer_cards:
+            self._share_out(wanted, cards, now)
+        else:
+            self._ask(wanted, now)
         if not requests:
             return None
         return () if None in requests else tuple(sorted({u for only_on in requests for u in only_on or ()}))
 
-    def _ask(self, wanted: Mapping[Uuids | None, Item], cards: Cards, now: float) -> None:
+    def _ask(self, wanted: Mapping[Uuids | None, Item], now: float) -> None:
         """Make the waiting requests match these."""
         missing = dict(wanted)
         for worker, lease in self._leases.items():
@@ -321,7 +324,7 @@ class Leases:
             if one.since is None:
                 self._frames.put_back(one)
                 continue
-            outcome = Outcome(0, duration_s=time.monotonic() - one.since)
+            outcome = TaskResult(0, duration_s=time.monotonic() - one.since)
             why = lease.stopped[0] if lease.stopped else interruption
             self._frames.ended(one, messages.Ended(number, outcome, [], one.started_at, why), failure)
         return lease

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from farmd.profiles.model import FailureKind
 from farmd.profiles.output import LoggedFile
-from farmd.wrapper.task import Outcome, PreparedTask, Want
+from farmd.wrapper.task import PreparedTask, TaskResult, Want
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Notice:
 @dataclass(frozen=True)
 class Ended:
     number: int
-    outcome: Outcome
+    outcome: TaskResult
     files: list[LoggedFile]
     started_at: float
     free_retry: str | None = None  # why this try does not count
@@ -131,7 +131,7 @@ class Released:
     If `limits.lease_s` passed before the first try, the outcome's code is TIME_LIMIT and it has a failure.
     """
 
-    outcome: Outcome
+    outcome: TaskResult
     gave_way: bool = False
     reusable: bool = False  # the worker takes another order
 

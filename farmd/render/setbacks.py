@@ -9,7 +9,7 @@ from farmd.render import messages
 from farmd.render.context import Context
 from farmd.render.frames import Frames
 from farmd.render.rules.items import Uuids
-from farmd.wrapper.task import Ending, Outcome
+from farmd.wrapper.task import Ending, TaskResult
 
 _SHORTEST_WAIT_S = 1  # between two frames the card drains for a moment, which is not what --wait 0 means
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 5
@@ -53,7 +53,7 @@ class Setbacks:
             self._give_up(EXIT_TRY_AGAIN, f"the wait ran out: {self.waiting_for or 'no card is free'}")
 
     def ended_unused(
-        self, outcome: Outcome, only_on: Uuids | None, was_granted: bool, has_other: bool
+        self, outcome: TaskResult, only_on: Uuids | None, was_granted: bool, has_other: bool
     ) -> None:
         """A lease, or the request for one, has ended before any try. `has_other`: the shot holds a card."""
         shot, why = self._context.shot, outcome.failure or "a request for a card was ended"

@@ -28,7 +28,7 @@ from farmd.render.shot import Shot
 from farmd.render.undo import index
 from farmd.render.undo.keeper import Claim
 from farmd.waiting import wait_until
-from farmd.wrapper.task import OWN_ENDS, Ending, Outcome
+from farmd.wrapper.task import OWN_ENDS, Ending, TaskResult
 
 _SAVING_S = 5  # a program that saves a scene may take the old file away first
 _LOG_TAIL_BYTES, _ERROR_CHARS = 16_384, 300
@@ -79,8 +79,8 @@ class Try:
         return tuple(uuid for _, uuid, _ in self.lease.cards)
 
     @property
-    def outcome(self) -> Outcome:
-        return self.ended.outcome if self.ended else Outcome(0)
+    def outcome(self) -> TaskResult:
+        return self.ended.outcome if self.ended else TaskResult(0)
 
     @property
     def is_running(self) -> bool:

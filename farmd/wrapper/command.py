@@ -15,7 +15,7 @@ from farmd.host.contracts import UNKILLABLE_S, Child
 from farmd.protocol import EXIT_TIME_LIMIT, EXIT_TRY_AGAIN
 from farmd.text import format_duration
 from farmd.wrapper.reporter import Reporter
-from farmd.wrapper.task import OWN_ENDS, Ending, Outcome
+from farmd.wrapper.task import OWN_ENDS, Ending, TaskResult
 
 # What outlives a command, such as a filter that is flushing its last lines, is asked to stop after this
 # long, and killed after twice as long.
@@ -64,7 +64,7 @@ class Command:
     """`outcome` is None until the command and all that it started are gone."""
 
     def __init__(self, child: Child, settings: RunSettings, grant: Grant, reporter: Reporter) -> None:
-        self.outcome: Outcome | None = None
+        self.outcome: TaskResult | None = None
         self.swept = False  # all of it is known to have ended
         self.pid, self.pids, self.activity, self.pumps = child.pid, child.pids, child.activity, child.pumps
         self._child, self._settings, self._grant, self._reporter = child, settings, grant, reporter
@@ -149,7 +149,7 @@ class Command:
         elif status is None or self._code is Ending.TAKEN_AWAY:
             status = EXIT_TRY_AGAIN
         self.swept = swept
-        self.outcome = Outcome(
+        self.outcome = TaskResult(
             status,
             self._grant.lease_id,
             [card.index for card in self._grant.cards],

@@ -15,7 +15,7 @@ from farmd.wrapper.command import Command
 from farmd.wrapper.deadline import fewer_cards_warning, sibling_warning
 from farmd.wrapper.reporter import Reporter
 from farmd.wrapper.request import as_label
-from farmd.wrapper.task import OWN_ENDS, Ending, Outcome, PreparedTask
+from farmd.wrapper.task import OWN_ENDS, Ending, PreparedTask, TaskResult
 
 # After these the card is on offer already, so there is no time for grace.
 _NO_GRACE = ("forced", "expired")
@@ -115,7 +115,7 @@ class HeldLease:
         for warning in lease.get("warnings") or ():
             self._reporter.warn(str(warning))
 
-    def release(self, outcome: Outcome) -> Outcome:
+    def release(self, outcome: TaskResult) -> TaskResult:
         """Kill what is left, and only then give the cards back. Returns the outcome with the receipt."""
         swept = self._tree.sweep() and self._swept
         report: dict[str, Any] = {"exit_status": outcome.status, "swept": swept}

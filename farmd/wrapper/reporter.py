@@ -7,7 +7,7 @@ import sys
 from farmd.connect.lease import Grant
 from farmd.text import format_duration, format_memory, name_gpus, printable
 from farmd.wrapper.defusing import defused
-from farmd.wrapper.task import Outcome
+from farmd.wrapper.task import TaskResult
 
 _VERDICTS = {
     "confirmed": "ran on the leased card",
@@ -32,7 +32,7 @@ def announcement(grant: Grant) -> str:
     return f"lease {grant.lease_id}: {cards} ({'simulated ' if grant.simulated else ''}{models})"
 
 
-def receipt(outcome: Outcome, simulated: bool) -> str:
+def receipt(outcome: TaskResult, simulated: bool) -> str:
     peak = "unknown" if outcome.peak_memory_mib is None else format_memory(outcome.peak_memory_mib)
     parts = [
         name_gpus(list(outcome.indexes)) + (" (simulated)" if simulated else ""),
@@ -85,5 +85,5 @@ class Reporter:
             self._begin_line()
             _write(f"openjd_progress: {percent:.1f}")
 
-    def finished(self, outcome: Outcome, simulated: bool) -> None:
+    def finished(self, outcome: TaskResult, simulated: bool) -> None:
         self.note(receipt(outcome, simulated))

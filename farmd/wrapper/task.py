@@ -21,7 +21,7 @@ from farmd.wrapper.request import Want, as_label, lease_request
 _TTL_S = 60
 
 
-__all__ = ["OWN_ENDS", "Ending", "Outcome", "PreparedTask", "Task", "Want", "not_started", "prepare_task"]
+__all__ = ["OWN_ENDS", "Ending", "PreparedTask", "Task", "TaskResult", "Want", "not_started", "prepare_task"]
 
 
 class Task(NamedTuple):
@@ -128,7 +128,7 @@ def prepare_task(task: Task, for_shots: bool = False) -> PreparedTask:
 
 
 class Ending(StrEnum):
-    """How a task ended. Code acts on this, and never on the words in `Outcome.failure`."""
+    """How a task ended. Code acts on this, and never on the words in `TaskResult.failure`."""
 
     # It ran.
     EXITED = "exited"
@@ -151,7 +151,7 @@ class Ending(StrEnum):
 OWN_ENDS = {"time_limit": "it reached its time limit", "stalled": "it stalled"}
 
 
-class Outcome(NamedTuple):
+class TaskResult(NamedTuple):
     status: int  # what `farmd run` exits with
     lease_id: str | None = None  # None if the command never started
     indexes: Sequence[int] = ()
@@ -175,8 +175,8 @@ _ENDINGS = {
 }
 
 
-def not_started(error: FarmdError) -> Outcome:
+def not_started(error: FarmdError) -> TaskResult:
     """Not `released`, since a place in the queue may be left in this process's name."""
     code = next((code for kind, code in _ENDINGS.items() if isinstance(error, kind)), Ending.UNAVAILABLE)
     failure = None if code is Ending.INTERRUPTED else str(error)
-    return Outcome(error.exit_status, failure=failure, released=False, code=code)
+    return TaskResult(error.exit_status, failure=failure, released=False, code=code)

@@ -15,7 +15,7 @@ from farmd.render.messages import Assignment, Ended, Finish, Launched, Order, Re
 from farmd.render.rules.ranges import name_chunk
 from farmd.wrapper.held import HeldLease
 from farmd.wrapper.reporter import announcement
-from farmd.wrapper.task import OWN_ENDS, Ending, Outcome, PreparedTask, not_started
+from farmd.wrapper.task import OWN_ENDS, Ending, PreparedTask, TaskResult, not_started
 
 _POLL_S = 0.25
 _UNANSWERED_S = 2  # after this, a parent that has sent no frame does not keep a waiter from the card
@@ -36,7 +36,7 @@ class LeaseLoop:
         # The try of a lease for one item, which shares its receipt.
         self._last: tuple[WatchedTry, Ended] | None = None
 
-    def work(self, messages: Callable[[], Iterable[object]]) -> Outcome:
+    def work(self, messages: Callable[[], Iterable[object]]) -> TaskResult:
         """Render until there is no more to do, or the card is wanted back. Then release it."""
         if self._order.keeps_lease:
             self._held.poll_s = _POLL_S
@@ -53,7 +53,7 @@ class LeaseLoop:
                 return self._release()
             self._held.wait(self._ask_for_item())
 
-    def _release(self) -> Outcome:
+    def _release(self) -> TaskResult:
         outcome = self._held.release(self._last[1].outcome if self._last else self._lease_outcome())
         for warning in self._held.warnings:
             self._outbox.warn(warning)
@@ -65,9 +65,11 @@ class LeaseLoop:
             self._outbox.decide(f"released after {self._renderers.tries_ended} tries")
         return outcome
 
-    def _lease_outcome(self) -> Outcome:
+    def _lease_outcome(self) -> TaskResult:
         held, status = self._held, 128 + self._tree.interrupted if self._tree.interrupted else 0
-        outcome = Outcome(status, held.grant.lease_id, [card.index for card in held.grant.cards], "released")
+        outcome = TaskResult(
+            status, held.grant.lease_id, [card.index for card in held.grant.cards], "released"
+        )
         if held.end_reason:
             outcome = outcome._replace(
                 status=EXIT_TRY_AGAIN, end_reason=held.end_reason, code=Ending.TAKEN_AWAY
@@ -141,13 +143,13 @@ class LeaseLoop:
     def _on_frame_done(self, renderer: Renderer, watched: WatchedTry) -> None:
         renderer.command.rest()
         renderer.frames += 1
-        if not self._end_try(renderer, Outcome(0, end_reason="released", code=Ending.EXITED)):
+        if not self._end_try(renderer, TaskResult(0, end_reason="released", code=Ending.EXITED)):
             self._renderers.dismiss(renderer, "its frame failed")  # a GPU fault would fail later ones too
         elif why := self._renderers.gauge.leak(renderer, watched, bool(self._job.task.want.share_gib)):
             self._renderers.dismiss(renderer)
             self._outbox.decide(f"restarting a renderer, since {why}", tell=True)
 
-    def _on_exit(self, renderer: Renderer, outcome: Outcome) -> None:
+    def _on_exit(self, renderer: Renderer, outcome: TaskResult) -> None:
         if renderer.is_warm and renderer.current and outcome.status == 0:
             outcome = outcome._replace(failure="the renderer exited in the middle of the frame")
         if renderer.current:
@@ -216,7 +218,7 @@ class LeaseLoop:
                 f"{len(self._renderers.running)} running, starts {self._renderers.pacing.gap_s:.2f} s apart"
             )
 
-    def _end_try(self, renderer: Renderer, outcome: Outcome) -> bool:
+    def _end_try(self, renderer: Renderer, outcome: TaskResult) -> bool:
         """True if the item was rendered."""
         watched = renderer.take_try()
         assert watched
@@ -243,7 +245,7 @@ class LeaseLoop:
             self._renderers.reconsider(watched, outcome.duration_s)
         return True
 
-    def _for_try(self, watched: WatchedTry, outcome: Outcome) -> Outcome:
+    def _for_try(self, watched: WatchedTry, outcome: TaskResult) -> TaskResult:
         """A renderer's outcome, with the lease and the time of this one try."""
         grant, view = self._held.grant, self._held.view
         return outcome._replace(
@@ -253,7 +255,7 @@ class LeaseLoop:
             verdict=(view.get("receipt") or {}).get("verdict", "unknown"),
         )
 
-    def _report(self, watched: WatchedTry, outcome: Outcome) -> Outcome:
+    def _report(self, watched: WatchedTry, outcome: TaskResult) -> TaskResult:
         view, reader, outcome = self._held.view, watched.reader, self._for_try(watched, outcome)
         if reader.failure:
             watched.log.say(f"warning: the renderer's output shows a known problem: {reader.failure}")

@@ -17,7 +17,7 @@ from farmd.render.card.watched_try import WatchedTry
 from farmd.render.messages import Ended
 from farmd.render.rules.ranges import format_chunk
 from farmd.wrapper.reporter import receipt
-from farmd.wrapper.task import OWN_ENDS, Outcome
+from farmd.wrapper.task import OWN_ENDS, TaskResult
 
 
 def call(connection: Connection, grant: Grant, method: str, path: str, body: dict[str, Any]) -> Reply:
@@ -53,11 +53,11 @@ class Receipts:
     def started(self, watched: WatchedTry, pid: int) -> None:
         self._steps.put(partial(self._report, watched, pid=pid))
 
-    def cut_short(self, watched: WatchedTry, outcome: Outcome, why: str) -> None:
+    def cut_short(self, watched: WatchedTry, outcome: TaskResult, why: str) -> None:
         watched.log.say(f"not finished, since {why}")
         self._steps.put(lambda: self._end_log(watched, outcome, self._report(watched, outcome="stopped")))
 
-    def _end_log(self, watched: WatchedTry, outcome: Outcome, row: dict[str, Any]) -> Outcome:
+    def _end_log(self, watched: WatchedTry, outcome: TaskResult, row: dict[str, Any]) -> TaskResult:
         """Returns the outcome with what the daemon saw of this try."""
         if own := row.get("receipt"):
             outcome = outcome._replace(verdict=own["verdict"], peak_memory_mib=own["peak_memory_mib"])

@@ -19,7 +19,7 @@ from farmd.render.card.watched_try import WatchedTry
 from farmd.render.messages import Load, Order
 from farmd.render.pictures.files import stamps
 from farmd.wrapper.held import HeldLease
-from farmd.wrapper.task import OWN_ENDS, Ending, Outcome, PreparedTask, not_started
+from farmd.wrapper.task import OWN_ENDS, Ending, PreparedTask, TaskResult, not_started
 
 _KILLED = 128 + 9
 _SCENE_DISK = Disk()
@@ -31,7 +31,7 @@ class RendererSet:
     ) -> None:
         self.alive: list[Renderer] = []
         self.is_warm = order.warm is not None
-        self.failed_load: tuple[Outcome, bytes] | None = None  # with its output
+        self.failed_load: tuple[TaskResult, bytes] | None = None  # with its output
         self.tries_ended = 0
         # On a shared card the load is not ours alone, so there is nothing to measure.
         self._fixed_count = order.per_card or (1 if job.task.want.share_gib else None)
@@ -77,7 +77,7 @@ class RendererSet:
             self._outbox.decide(now + decision.why, tell=decision.changed)
             self._outbox.decide(str(room))
 
-    def crowded_out(self, watched: WatchedTry, outcome: Outcome) -> str | None:
+    def crowded_out(self, watched: WatchedTry, outcome: TaskResult) -> str | None:
         """Why the try does not count, if it ran out of memory beside another renderer."""
         if outcome.code is Ending.TAKEN_AWAY:
             return None
@@ -155,14 +155,14 @@ class RendererSet:
             renderer.command.stop()
         renderer.is_leaving = True
 
-    def on_exit(self, renderer: Renderer, outcome: Outcome) -> None:
+    def on_exit(self, renderer: Renderer, outcome: TaskResult) -> None:
         self.alive.remove(renderer)
         if renderer.is_warm and not renderer.is_leaving:
             self._outbox.decide(f"renderer {renderer.number} ended with status {outcome.status}")
             if not renderer.was_fed:
                 self._on_failed_load(outcome, renderer.take_output())
 
-    def _on_failed_load(self, outcome: Outcome, output: bytes) -> None:
+    def _on_failed_load(self, outcome: TaskResult, output: bytes) -> None:
         others = [renderer for renderer in self.alive if not renderer.is_leaving]
         if others and self.may_have_spares:
             self.pacing.drop_spares()
