@@ -105,6 +105,8 @@ def _of_present_version(run: State, stock: TookStock, inputs: Inputs) -> list[Ve
     then = run.stock or TookStock("", 0)
     is_unchanged = then.version == stock.version if then.version else then.scenes == stock.scenes
     same = (v for v in run.done_verdicts() if (v.version == stock.version if v.version else is_unchanged))
+    if not then.version:  # an earlier release's frames must go again too, if a watched file changes later
+        same = (each._replace(version=stock.version) for each in same)
     return [each._replace(scene=inputs.saved_at) if each.scene else each for each in same]
 
 

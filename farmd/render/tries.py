@@ -273,7 +273,7 @@ def look_after(
     if tried.ran_well and not one.ended.files:
         tried = tried._replace(failure=named_output.lack(context.shot, one.item.frames, one.before.files))
     if (copy := context.spec.scene.frozen) and (damage := _tend_copy(context, copy)):
-        tried = tried._replace(failure=damage)
+        tried = tried._replace(failure=damage, may_be_wrong=True)
     tried = tried._replace(checks=(checks := _check_files(context, one, tried, one.ended)))
     trouble = None
     if not tried.interruption and (tried.failure or any(check.failure for check in checks.values())):

@@ -17,7 +17,7 @@ text = open(scene).read()
 open("begun.txt", "a").write(frame + " ")
 while frame == "3" and not os.path.exists("go"):
     time.sleep(0.02)
-if frame == "3" and os.path.exists("restless"):
+if frame == "3" and os.path.exists("restless") or os.path.exists("saves"):
     open(scene, "w").write(text + "+")
 if frame == "2" and os.path.exists("fail"):
     sys.exit("Error: the driver is too old")
@@ -85,6 +85,26 @@ def test_a_scene_that_keeps_changing_pauses_the_shot_after_two_passes(night):
     night.shots("resume", shot)
     night.shots("wait", shot)
     assert pictures(night) == ["old+++"] * 4
+
+
+@pytest.mark.slow
+def test_a_command_that_saves_its_own_scene_is_not_rendered_for_ever(night):
+    night.touch("saves")
+    options = OPTIONS.replace("1-4", "1")
+    shot = night.submit_command(options, *COMMAND)
+    night.reaches(shot, state="paused")
+    night.shots("resume", shot)
+    night.shots("wait", shot, status=2)
+    night.shots("wait", night.submit_command(f"{options} --resume", *COMMAND))
+    assert begun(night) == [1] * 4
+
+
+@pytest.mark.slow
+def test_a_warm_program_that_saves_its_scene_as_it_loads_is_not_started_for_ever(night):
+    code = "import farmd\nopen('shot.c4d', 'a').write('+')\nfor _ in farmd.frames(): pass"
+    options = ["--warm", "--frames", "1", "--retries", "0"]
+    result = night.farm.command("render", *options, "--", *python(code, "shot.c4d"), cwd=night.folder)
+    assert (result.returncode, "during every load" in result.stderr) == (1, True), result.stderr
 
 
 @pytest.mark.slow

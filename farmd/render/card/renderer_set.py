@@ -22,6 +22,7 @@ from farmd.wrapper.held import HeldLease
 from farmd.wrapper.task import OWN_ENDS, Ending, PreparedTask, TaskResult, not_started
 
 _KILLED = 128 + 9
+_MOST_STALE_LOADS = 3  # a renderer that writes a watched file as it loads would be started for ever
 _SCENE_DISK = Disk()
 
 
@@ -40,6 +41,9 @@ class RendererSet:
         self._budget = RamBudget(held.grant, job.task.want.ram_gib)
         self._numbers_used = 0
         self._watched = order.watched
+        self._stale_loads: set[str] = (
+            set()
+        )  # the versions that were loaded in vain since the last frame began
         self._load_told = self.gauge.mark()
 
     @property
@@ -192,8 +196,12 @@ class RendererSet:
     def next_free(self) -> Renderer | None:
         for _, renderer in lineup.next_up(self.pacing, self.alive, time.monotonic()):
             if renderer.scene == self._scene_version():
+                self._stale_loads.clear()
                 return renderer
             self.dismiss(renderer, "one of the scene's files has changed")
+            self._stale_loads.add(repr(renderer.scene))
+            if len(self._stale_loads) > _MOST_STALE_LOADS:
+                self._on_failed_load(TaskResult(1, failure="a watched file changes during every load"), b"")
         return None
 
     def drop_needless(self) -> None:

@@ -142,6 +142,8 @@ def _warm_wish(given: bool | None, command: FrameCommand, answer: Answer) -> boo
 def _plan(shot: Shot, answer: Answer, command: FrameCommand) -> Plan:
     if not (answer.scene and command.has_one_scene):  # the answer must hold for every frame
         return Plan(shot, [], answer.asked_at)
+    if shot.spec.live and answer.scene.stopped:  # its script may go on to write any of the scene's files
+        return Plan(shot, shot.spec.scene.files, answer.asked_at)
     inputs = list(dict.fromkeys([*shot.spec.scene.files, *answer.scene.inputs]))
     fetched = [path for path in answer.scene.fetched if path not in shot.spec.scene.files]
     return Plan(shot, inputs, answer.asked_at, fetched)
