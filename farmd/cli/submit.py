@@ -29,7 +29,7 @@ from farmd.shots import specs
 from farmd.shots.entry import Entry
 from farmd.shots.folder import prepare, queue_folder
 from farmd.shots.launch import ensure_runner
-from farmd.shots.overlap import overlaps
+from farmd.shots.overlap import overlaps, still_to_be_written
 from farmd.shots.store import Store
 from farmd.wrapper.reporter import Reporter
 from farmd.wrapper.request import as_label
@@ -67,7 +67,7 @@ def _check_logs(shot: Shot) -> None:
         ) from None
 
 
-def _checked(plan: Plan, reporter: Reporter) -> Plan:
+def _checked(plan: Plan, store: Store, reporter: Reporter) -> Plan:
     shot = plan.shot
     if missing := shot.launch.command.missing_scene(shot.spec.folder):
         raise UsageError(f"there is no file {missing}; give the scene's path from this folder")
@@ -81,7 +81,9 @@ def _checked(plan: Plan, reporter: Reporter) -> Plan:
     _check_cards(shot, connection, reporter.warn)
     _check_logs(shot)
     os.umask(umask := os.umask(0o077))  # it can only be read by setting it
-    return plan._replace(shot=Shot(shot.spec._replace(umask=umask), is_submitted=True))
+    prepare(store.folder)
+    fetched = [*plan.fetched, *still_to_be_written(store, plan.inputs)]
+    return plan._replace(shot=Shot(shot.spec._replace(umask=umask), is_submitted=True), fetched=fetched)
 
 
 def _refuse_another_daemon(store: Store, url: str) -> None:
@@ -113,11 +115,12 @@ def main(argv: list[str]) -> int:
         print_plan(plan.shot)
         return 0
     reporter, store = Reporter(bool(chosen["quiet"])), Store(queue_folder())
-    shot = sealed(_checked(plan, reporter), lambda: _checked(parse()[0], reporter), reporter.note)
+    shot = sealed(
+        _checked(plan, store, reporter), lambda: _checked(parse()[0], store, reporter), reporter.note
+    )
     spec, total = shot.spec, len(shot.frames)
     summary = summarize(State(total, entries=first_entries(spec, now := time.time())), now)
     entry = Entry(spec.id, as_label(spec.name), shot.hash, now, summary)
-    prepare(store.folder)
     _refuse_another_daemon(store, spec.url)
     for warning in overlaps(store, shot):
         reporter.warn(warning)

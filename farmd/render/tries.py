@@ -15,7 +15,7 @@ from farmd.profiles.model import FailureKind
 from farmd.profiles.output import LoggedFile, files_by_frame
 from farmd.render import frozen, messages, named_output
 from farmd.render.context import Context
-from farmd.render.disks import Trouble, lack_of_room, speaks_of_a_full_disk
+from farmd.render.disks import Trouble, lack_of_room, missing, speaks_of_a_full_disk
 from farmd.render.pictures.files import stamps
 from farmd.render.rules.checks import FrameCheck, Stamp
 from farmd.render.rules.entries import Verdict
@@ -131,13 +131,20 @@ def _claim_files(context: Context, one: Try) -> list[int]:
     return others or [f for f, paths in one.expected.items() if not all(map(one.claim.take, paths))]
 
 
+def _why_lost(context: Context, path: str) -> Trouble | None:
+    with contextlib.suppress(OSError):
+        if context.keeper.is_taken(path) or os.path.exists(path):  # that try may have just ended
+            return missing(path, " while another shot renders it")
+    return context.disks.away_since(time.monotonic() - _SAVING_S)
+
+
 def look_before(context: Context, one: Try, frame_bytes: int) -> Before:
     """It also moves the old files away."""
     scene, paths = context.spec.scene, [path for paths in one.expected.values() for path in paths]
     if (inputs := look_at_inputs(scene)).lost:
         wait_until(lambda: not look_at_inputs(scene).lost, _SAVING_S)
         inputs = look_at_inputs(scene)
-    trouble = context.disks.away_since(time.monotonic() - _SAVING_S) if inputs.lost else None
+    trouble = _why_lost(context, inputs.lost) if inputs.lost else None
     if paths and frame_bytes:  # room that is made now spares a try that would fail at its very end
         _lack_of_room(context, paths[:1], frame_bytes, by_writing=False)
     others = _claim_files(context, one)

@@ -1,8 +1,10 @@
-"""Finds the unfinished shots whose pictures or movie a new shot would overwrite, as after a Save As."""
+"""Finds the unfinished shots whose pictures or movie a new shot would read, or overwrite."""
 
 import contextlib
 import json
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterator, Sequence
 
 from farmd.render.rules.ranges import name_frames
 from farmd.render.shot import Shot
@@ -10,6 +12,24 @@ from farmd.shots import specs
 from farmd.shots.store import Store
 
 _MOST_COMPARED = 20  # reading every stored shot would make a submit slower as the queue grows
+_MOST_WRITERS = 100
+
+
+def _series(path: str) -> str:
+    return re.sub(r"-?\d+", "#", os.path.basename(path))
+
+
+def still_to_be_written(store: Store, inputs: Sequence[str]) -> list[str]:
+    """Those of these files that an unfinished shot renders. A frozen copy would hold the old pictures."""
+    names, written = set(map(_series, inputs)), set()
+    for stored in store.unfinished_with(['"url"'], _MOST_WRITERS) if inputs else ():
+        with contextlib.suppress(specs.UnreadableError):
+            other = Shot(specs.unpack(stored))
+            paths = [other.spec.movie] if other.spec.movie else []
+            if names.intersection(map(_series, other.files(other.frames[0]))):
+                paths += (path for frame in other.frames for path in other.files(frame))
+            written.update(map(os.path.realpath, paths))
+    return [path for path in inputs if written and os.path.realpath(path) in written]
 
 
 def overlaps(store: Store, shot: Shot) -> Iterator[str]:

@@ -64,7 +64,7 @@ class Plan(NamedTuple):
     shot: Shot
     inputs: Sequence[str]  # every file that the scene or its command reads; none if the scene was not asked
     asked_at: float  # a file that changed after this may not be what the scene answered for
-    fetched: Sequence[str] = ()  # the inputs that a script opens by itself, so that no copy can stand in
+    fetched: Sequence[str] = ()  # the inputs for which no copy can stand in, as when a script opens them
 
 
 def _current_folder() -> str:
