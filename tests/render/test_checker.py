@@ -183,10 +183,13 @@ def test_an_old_picture_is_stale_even_if_no_reader_starts(tmp_path, monkeypatch)
     check.checker.close()
 
 
-def test_the_quick_check_sees_a_lost_end(tmp_path):
-    assert quick_check(str(png := write(tmp_path / "f.png"))) is None
-    os.truncate(png, 200)
-    assert quick_check(str(png)) == Fault.DAMAGED
+def test_the_quick_check_sees_a_lost_end_or_another_size(tmp_path):
+    png, exr = write(tmp_path / "f.png"), write(tmp_path / "f.exr")
+    size = exr.stat().st_size
+    assert [quick_check(str(png)), quick_check(str(exr), size)] == [None, None]
+    for path in png, exr:
+        os.truncate(path, 200)
+    assert [quick_check(str(png)), quick_check(str(exr), size)] == [Fault.DAMAGED] * 2
 
 
 def test_a_file_that_cannot_be_opened_is_not_called_damaged(tmp_path, monkeypatch):

@@ -43,21 +43,21 @@ def is_same(path: str, size: int, known: Fingerprint) -> bool:
     return is_untouched or fingerprint(path).digest == known.digest
 
 
-def quick_check(path: str) -> Fault | None:
-    """Reads only the file's two ends."""
+def quick_check(path: str, size: int | None = None) -> Fault | None:
+    """Reads only the file's two ends. `size` is what it measured when it was last read whole."""
     if not os.path.isfile(path):
         return Fault.MISSING
     try:
         with open(path, "rb") as file:
-            head, size = file.read(4), file.seek(0, os.SEEK_END)
-            file.seek(max(size - _TAIL_BYTES, 0))
+            head, found_size = file.read(4), file.seek(0, os.SEEK_END)
+            file.seek(max(found_size - _TAIL_BYTES, 0))
             tail = file.read()
     except OSError:
         return Fault.CLOSED
-    if not size:
+    if not found_size:
         return Fault.EMPTY
     is_cut = any(head.startswith(start) and end not in tail for start, end in _END_MARKERS.items())
-    return Fault.DAMAGED if is_cut else None
+    return Fault.DAMAGED if is_cut or size not in (None, found_size) else None
 
 
 def move_aside(path: str) -> str | None:
