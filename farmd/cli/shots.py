@@ -141,7 +141,7 @@ def _priority(store: Store, entry: Entry, options: argparse.Namespace) -> None:
     _tell(entry, f"has priority {options.priority}")
 
 
-def _redo_range(store: Store, entry: Entry, frames: str) -> Entry:
+def _redo_range(store: Store, entry: Entry, frames: str, accept: list[str]) -> Entry:
     """With the scene as it is now."""
     # The plain listing loads none of the rendering code.
     from farmd.render.frozen import make_lasting
@@ -156,7 +156,7 @@ def _redo_range(store: Store, entry: Entry, frames: str) -> Entry:
         return _ask(store, entry, Action.REDO, frames=frames)
     if gone := next((path for path in spec.scene.files if not os.path.exists(path)), None):
         raise UsageError(f"a redo of a range takes the scene as it is now, and {gone} is gone")
-    plan = partial(ask_again, spec, chosen, Reporter().warn)
+    plan = partial(ask_again, spec._replace(accept=(*spec.accept, *accept)), chosen, Reporter().warn)
     try:
         return _ask(store, entry, Action.REDO, frames=frames, scene=sealed(plan(), plan, say).spec.scene)
     finally:
@@ -167,7 +167,8 @@ def _redo_range(store: Store, entry: Entry, frames: str) -> Entry:
 def _redo(store: Store, entry: Entry, options: argparse.Namespace) -> None:
     frames, summary = ",".join([*options.range, *options.frames]), entry.summary
     if frames:
-        what, entry = f"{name_frames(parse_frames(frames))} again", _redo_range(store, entry, frames)
+        what = f"{name_frames(parse_frames(frames))} again"
+        entry = _redo_range(store, entry, frames, options.accept)
     elif summary.frames_failed or summary.state in (ShotState.FAILED, ShotState.CANCELLED):
         _require_record(store, entry)
         also = ", and the frames that it never got to" if summary.is_ended and summary.frames_left else ""
@@ -255,6 +256,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     verbs["priority"].add_argument("priority", metavar="N", type=number, help="a shot starts with 0")
     verbs["redo"].add_argument("range", metavar="RANGE", nargs="*", help="such as 12-20,31")
     verbs["redo"].add_argument("--frames", metavar="RANGE", action="append", default=[], help="the same")
+    accept = "render a range in spite of this fault of the scene"
+    verbs["redo"].add_argument("--accept", metavar="KIND", action="append", default=[], help=accept)
     if argv[:1] == ["redo"]:  # argparse would take -2--1 for an option, and a range may start with a comma
         argv = [*argv[:2], *(re.sub(r"^(?=-\d)", ",", word) for word in argv[2:])]
     return parser.parse_args(argv)

@@ -259,7 +259,11 @@ def _check_files(context: Context, one: Try, tried: Evidence, ended: messages.En
 
 def _tend_copy(context: Context, copy: str) -> str | None:
     """Brings back what scripts wrote. Returns a failure if the try may have read a damaged file."""
-    for problem in frozen.bring_back(copy):
+    try:
+        problems = frozen.bring_back(copy)
+    except OSError as error:  # as when the copy's own disk is full
+        problems = [f"what scripts wrote may still be in {copy} ({error.strerror})"]
+    for problem in problems:
         context.mailbox.post(context.warn, problem)
     try:
         damaged = frozen.check(copy, is_first=False)

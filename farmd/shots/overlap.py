@@ -21,7 +21,8 @@ def _series(path: str) -> str:
 
 def still_to_be_written(store: Store, inputs: Sequence[str]) -> list[str]:
     """Those of these files that an unfinished shot renders. A frozen copy would hold the old pictures."""
-    names, written = set(map(_series, inputs)), set()
+    names = set(map(_series, inputs))
+    written: set[str] = set()
     for stored in store.unfinished_with(['"url"'], _MOST_WRITERS) if inputs else ():
         with contextlib.suppress(specs.UnreadableError):
             other = Shot(specs.unpack(stored))

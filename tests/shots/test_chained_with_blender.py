@@ -1,4 +1,4 @@
-"""A shot that reads the pictures of an earlier one in the queue."""
+"""A shot that reads the pictures of an earlier one in the queue, and a redo after they are gone."""
 
 import subprocess
 
@@ -42,3 +42,8 @@ def test_a_shot_reads_what_an_earlier_one_renders_and_not_the_old_picture(shared
     night.touch("go")
     night.shots("wait", edit)
     assert OpenImageIO.ImageBuf(str(night.folder / "edit1.png")).get_pixels()[4, 4, 0] > 0.5
+
+    (night.folder / "plate1.png").unlink()
+    night.shots("redo", edit, "1", status=2)
+    night.shots("redo", edit, "1", "--accept", "missing-files")
+    night.shots("cancel", edit)
