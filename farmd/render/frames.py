@@ -23,7 +23,7 @@ from farmd.render.rules.verdict import Evidence, Judgement, done_with, judge
 from farmd.render.rules.versions import CHANGING
 from farmd.render.settling import Settled
 from farmd.render.tries import Try
-from farmd.render.undo.keeper import Claim
+from farmd.render.undo.keeper import Backup
 from farmd.states import FrameState
 from farmd.text import format_duration
 
@@ -88,9 +88,9 @@ class Frames:
         expected = {frame: shot.files(frame) for frame in item.frames}
         leaves_copies = item.leaves_copies or self._reads_old_files or self._names_twice(item, expected)
         # An enclosing lease has other processes too, so it does not show whether a renderer is left.
-        claim = Claim(self._context.keeper, None if shot.outer_cards else lease.lease_id, leaves_copies)
+        backup = Backup(self._context.keeper, None if shot.outer_cards else lease.lease_id, leaves_copies)
         may_keep = frozenset(f for f in item.frames if not (shot.spec.fresh or f in self._state.verdicts))
-        self.tries[number] = Try(number, item, lease, shot.log_path(item.frames), expected, claim, may_keep)
+        self.tries[number] = Try(number, item, lease, shot.log_path(item.frames), expected, backup, may_keep)
         return self.tries[number]
 
     def _names_twice(self, item: Item, expected: Mapping[int, Sequence[str]]) -> bool:
@@ -104,7 +104,7 @@ class Frames:
     def put_back(self, one: Try) -> None:
         """It never started. It stays among the tries until its old files are back."""
         one.is_withdrawn = True
-        self._context.mailbox.in_background(one.claim.close, lambda _: self._on_withdrawn(one))
+        self._context.mailbox.in_background(one.backup.close, lambda _: self._on_withdrawn(one))
 
     def _on_withdrawn(self, one: Try) -> None:
         if self.tries.pop(one.number, None) is None:
@@ -125,8 +125,8 @@ class Frames:
         if self._context.shot.may_know_files:
             self._context.checker.start()
         self._context.step(f"{name_try(one)} started")
-        if one.claim.unprotected:
-            path, error = one.claim.unprotected
+        if one.backup.unprotected:
+            path, error = one.backup.unprotected
             folder = os.path.dirname(path)
             self._context.warn(
                 f"there is no undo in {folder}, since its pictures cannot be moved ({error.strerror})"
@@ -302,11 +302,11 @@ class Frames:
 
     def _may_lack_input(self, one: Try, tried: Evidence) -> bool:
         """Whether the command may have failed because it reads the old file, which had been moved away."""
-        is_first_doubt = not (self.has_passed_one or one.claim.leaves_copies)
+        is_first_doubt = not (self.has_passed_one or one.backup.leaves_copies)
         wrote_nothing = all(
             file.fault is Fault.MISSING for check in tried.checks.values() for file in check.files
         )
-        return is_first_doubt and one.claim.has_old and wrote_nothing and self._context.spec.scene.overwrites
+        return is_first_doubt and one.backup.has_old and wrote_nothing and self._context.spec.scene.overwrites
 
     def _fails_every_frame(self, one: Try, tried: Evidence) -> tuple[int, str] | None:
         """The status and the reason to stop with, if every frame would fail in the same way."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from farmd.render.pictures.files import stamps
 from farmd.render.rules.checks import Fault
 from farmd.render.rules.verdict import Evidence, Judgement
-from farmd.render.undo.keeper import Claim, Keeper
+from farmd.render.undo.keeper import Backup, Keeper
 
 _NOT_THE_TRYS = (Fault.MISSING, Fault.STALE, Fault.CLOSED)
 
@@ -31,24 +31,24 @@ def _clear_skipped(keeper: Keeper, paths: Collection[str]) -> bool:
 
 
 def settle(
-    keeper: Keeper, claim: Claim, tried: Evidence, judged: Judgement, spared: Collection[int]
+    keeper: Keeper, backup: Backup, tried: Evidence, judged: Judgement, spared: Collection[int]
 ) -> Settled:
     """The `spared` frames have been handed to another try since this one saved them."""
     failed_pictures, untrusted_ns, unblocked = [], {}, set()
     for frame in judged.passed:
-        claim.accept(tried.expected[frame])
+        backup.accept(tried.expected[frame])
     for frame in (each for each in judged.not_passed if each not in spared):
         check = tried.checks.get(frame)
         files = [file for file in check.files if file.fault not in _NOT_THE_TRYS] if check else []
         skipped = [file.path for file in files if file.path in tried.skipped]
         written = [file for file in files if file.fault or file.path not in skipped]
         paths, broken = [file.path for file in written], check.broken if check else ()
-        failed_pictures += claim.reject(tried.expected[frame], paths, broken)
+        failed_pictures += backup.reject(tried.expected[frame], paths, broken)
         now = stamps(paths)
         if left := [f.mtime_ns for f in written if not f.fault and now[f.path] == (f.size, f.mtime_ns)]:
             untrusted_ns[frame] = tuple(left)
         if skipped and tried.ran_well and _clear_skipped(keeper, skipped):
             unblocked.add(frame)
-    claim.close()
+    backup.close()
     is_free = judged.is_free or unblocked.issuperset(judged.not_passed)
     return Settled(judged._replace(is_free=is_free), failed_pictures, untrusted_ns)

@@ -26,7 +26,7 @@ from farmd.render.rules.versions import Inputs, inputs_of
 from farmd.render.settling import Settled, settle
 from farmd.render.shot import Shot
 from farmd.render.undo import index
-from farmd.render.undo.keeper import Claim
+from farmd.render.undo.keeper import Backup
 from farmd.waiting import wait_until
 from farmd.wrapper.task import OWN_ENDS, Ending, TaskResult
 
@@ -51,7 +51,7 @@ class Try:
     lease: messages.Granted
     log: str
     expected: Mapping[int, Sequence[str]]
-    claim: Claim
+    backup: Backup
     may_keep: frozenset[int]  # the frames that the shot has neither tried nor decided to render again
     before: Before = field(default_factory=Before)
     since: float | None = None  # on the monotonic clock, once the renderer has the item
@@ -124,11 +124,11 @@ def _lack_of_room(
     return lack_of_room(folders, frame_bytes, by_writing, partial(_make_room, context))
 
 
-def _claim_files(context: Context, one: Try) -> list[int]:
+def _back_up_files(context: Context, one: Try) -> list[int]:
     """Gives the frames that are somebody else's."""
     keeps = one.may_keep if context.shot.keeps_existing else ()
     others = [f for f, paths in one.expected.items() if f in keeps and any(map(os.path.isfile, paths))]
-    return others or [f for f, paths in one.expected.items() if not all(map(one.claim.take, paths))]
+    return others or [f for f, paths in one.expected.items() if not all(map(one.backup.take, paths))]
 
 
 def _why_lost(context: Context, path: str) -> Trouble | None:
@@ -147,9 +147,9 @@ def look_before(context: Context, one: Try, frame_bytes: int) -> Before:
     trouble = _why_lost(context, inputs.lost) if inputs.lost else None
     if paths and frame_bytes:  # room that is made now spares a try that would fail at its very end
         _lack_of_room(context, paths[:1], frame_bytes, by_writing=False)
-    others = _claim_files(context, one)
-    if one.claim.unprotected and one.claim.unprotected[1].errno in (errno.ENOSPC, errno.EDQUOT):
-        trouble = trouble or _lack_of_room(context, one.claim.unprotected[:1], frame_bytes, by_writing=True)
+    others = _back_up_files(context, one)
+    if one.backup.unprotected and one.backup.unprotected[1].errno in (errno.ENOSPC, errno.EDQUOT):
+        trouble = trouble or _lack_of_room(context, one.backup.unprotected[:1], frame_bytes, by_writing=True)
     named = named_output.files_there(context.shot, one.item.frames)
     return Before(stamps([one.log, *named, *paths]), inputs, trouble, others)
 
@@ -209,7 +209,7 @@ def look_for_saved(context: Context, one: Try) -> tuple[dict[int, FrameCheck], i
             return found, at  # it may still be being written
         if not check.failure:
             flush_files(paths)
-            one.claim.accept(expected)
+            one.backup.accept(expected)
             found[frame] = check
     return found, len(frames)
 
@@ -299,4 +299,4 @@ def look_after(
                 "a disk was full", "there is room", lambda: True, for_room=True, has_passed=True
             )
     judged = judge(tried, len(last_done.files), context.shot.launch.prepared.profile.advice.overwrite)
-    return tried, settle(context.keeper, one.claim, tried, judged, spared), trouble
+    return tried, settle(context.keeper, one.backup, tried, judged, spared), trouble

@@ -12,7 +12,7 @@ import pytest
 
 from farmd.render.disks import lack_of_room
 from farmd.render.undo import aside, index, restoring
-from farmd.render.undo.keeper import Claim, Keeper
+from farmd.render.undo.keeper import Backup, Keeper
 from farmd.render.undo.owners import SILENT_S
 
 SHOT, OTHER = "aaaaaa", "bbbbbb"
@@ -20,7 +20,7 @@ SHOT, OTHER = "aaaaaa", "bbbbbb"
 DYING = """
 import os, sys
 from farmd.render.undo import index, restoring
-from farmd.render.undo.keeper import Claim, Keeper
+from farmd.render.undo.keeper import Backup, Keeper
 left, path, ending = int(sys.argv[1]), sys.argv[2], sys.argv[3]
 def step(event, arguments):
     global left
@@ -31,8 +31,8 @@ def step(event, arguments):
 sys.addaudithook(step)
 if ending == "undo":
     sys.exit(len(restoring.undo(index.read("aaaaaa")).left))
-claim = Claim(Keeper("aaaaaa", "shot", False), None)
-claim.take(path)
+backup = Backup(Keeper("aaaaaa", "shot", False), None)
+backup.take(path)
 os.makedirs(os.path.dirname(path), exist_ok=True)
 with open(path, "w") as file:
     file.write("new")
@@ -40,7 +40,7 @@ if ending == "hold":
     print(flush=True)
     sys.stdin.read()
     os._exit(9)
-claim.accept([path]) if ending == "accept" else claim.close()
+backup.accept([path]) if ending == "accept" else backup.close()
 """
 
 
@@ -62,11 +62,11 @@ def dying(steps, path, ending):
 
 
 def replace(path, text, shot=SHOT):
-    claim = Claim(Keeper(shot, "shot", True), None)
-    assert claim.take(str(path))
+    backup = Backup(Keeper(shot, "shot", True), None)
+    assert backup.take(str(path))
     path.write_text(text)
-    claim.accept([str(path)])
-    return claim
+    backup.accept([str(path)])
+    return backup
 
 
 def undo(shot=SHOT):
@@ -117,7 +117,7 @@ def test_a_live_process_keeps_its_mark(path):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
         keeper.prepare([str(path)])
-        assert (Claim(keeper, None).take(str(path)), path.read_text()) == (False, "new")
+        assert (Backup(keeper, None).take(str(path)), path.read_text()) == (False, "new")
         assert index.read(SHOT).is_running
     assert (keeper.is_taken(str(path)), path.read_text()) == (False, "old")
 
@@ -178,10 +178,10 @@ def test_a_frame_that_passed_in_a_chunk_can_still_fail(path):
 
 @pytest.mark.parametrize("leaves_copies", [False, True])
 def test_a_file_that_the_renderer_did_not_write_comes_back_and_no_folder_stays(path, leaves_copies):
-    claim, inode = Claim(Keeper(SHOT, "shot", True), None, leaves_copies), path.stat().st_ino
-    claim.take(str(path))
+    backup, inode = Backup(Keeper(SHOT, "shot", True), None, leaves_copies), path.stat().st_ino
+    backup.take(str(path))
     assert path.exists() == leaves_copies
-    claim.accept([str(path)])
+    backup.accept([str(path)])
     assert (path.stat().st_ino, os.listdir(path.parent)) == (inode, ["f.rat"])
 
 
@@ -199,8 +199,8 @@ def test_a_link_stays_and_the_hidden_folder_is_as_open_as_its_parent(path, tmp_p
 
 def test_a_picture_that_cannot_be_moved_is_named(path):
     (path.parent / aside.NAME).write_text("in the way")
-    claim = Claim(Keeper(SHOT, "shot", True), None)
-    assert (claim.take(str(path)), claim.unprotected[0], path.read_text()) == (True, str(path), "old")
+    backup = Backup(Keeper(SHOT, "shot", True), None)
+    assert (backup.take(str(path)), backup.unprotected[0], path.read_text()) == (True, str(path), "old")
 
 
 def date(folder, shot, days_ago):

@@ -1,10 +1,10 @@
 """Frozen copies of scenes, so that a shot renders what was submitted. store.py shows what lies where."""
 
-from farmd.render.frozen.claims import make_lasting, release
 from farmd.render.frozen.freezing import freeze
 from farmd.render.frozen.mending import DamagedCopyError, check
 from farmd.render.frozen.paths import in_copy
 from farmd.render.frozen.reading import SceneChangedError
+from farmd.render.frozen.reservations import make_lasting, release
 from farmd.render.frozen.variants import make_variant, own_folder, variant_folder, variant_of
 from farmd.render.frozen.written import bring_back
 

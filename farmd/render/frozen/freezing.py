@@ -13,8 +13,8 @@ from farmd.host.links import remove_tree
 from farmd.host.writers import being_written
 from farmd.profiles.model import Profile
 from farmd.protocol import UsageError
-from farmd.render.frozen import claims, reading
 from farmd.render.frozen import mirror as mirrors
+from farmd.render.frozen import reading, reservations
 from farmd.render.frozen.mending import DamagedCopyError, check
 from farmd.render.frozen.mirror import Contents
 from farmd.render.frozen.paths import Routes
@@ -30,7 +30,7 @@ _BEING_WRITTEN = "still being written"
 
 
 def freeze(spec: Spec, inputs: Sequence[str], asked_at: float, say: Say) -> SceneFacts:
-    """The copy is claimed for `spec.id` while this process lives. Raises SceneChangedError or UsageError."""
+    """The copy is reserved for `spec.id` while this process lives. Raises SceneChangedError or UsageError."""
     was_asked = bool(inputs)
     inputs = list(dict.fromkeys(os.path.join(spec.folder, path) for path in (*spec.scene.files, *inputs)))
     live = spec.scene._replace(frozen=None, content=None, watched=tuple(inputs))
@@ -44,7 +44,7 @@ def freeze(spec: Spec, inputs: Sequence[str], asked_at: float, say: Say) -> Scen
     asked = {routes.files[p] for p in inputs if p in named or p.lower().endswith(profile.scenes)} | needed
     try:
         store.prepare()
-        claims.clear(store)
+        reservations.clear(store)
         with store.draft() as draft:
             intake = _Intake(store, draft, _Scenes(needed, asked, asked_at, _relinks(profile, routes)), say)
             intake.take(set(routes.files.values()))
@@ -204,5 +204,5 @@ class _Intake:
                 notes = mirrors.build(mirror, contents, stored)
                 write_json(mirrors.contents_path(mirror), contents._asdict())
                 mirrors.write_notes(mirror, notes)
-            claims.claim(store, shot_id, key)
+            reservations.reserve(store, shot_id, key)
         return mirror, content

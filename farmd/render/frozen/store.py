@@ -3,7 +3,7 @@
     files/HASH.SIZE.TIME    a read-only file. Its name says what it held, so a write to it shows.
     sources.json            the hashes of the originals that were read before, by their stamps
     copies/KEY/             one set of inputs: `contents.json`, and mirrors that link to `files/`
-    claims/                 which shot needs which copy
+    reservations/           which shot needs which copy
     drafts/NAME/            files on their way in, with a `note` of the room and the stored files they need
     gone/NAME/              copies that are being deleted
 
@@ -112,9 +112,9 @@ class Stored(NamedTuple):
 class Store:
     def __init__(self, folder: str | None = None) -> None:
         self.folder = os.path.abspath(folder or os.path.join(user_home(), "frozen"))
-        self.files, self.copies, self.claims, self.drafts, self.gone, self.sources = (
+        self.files, self.copies, self.reservations, self.drafts, self.gone, self.sources = (
             os.path.join(self.folder, name)
-            for name in ("files", "copies", "claims", "drafts", "gone", "sources.json")
+            for name in ("files", "copies", "reservations", "drafts", "gone", "sources.json")
         )
 
     @classmethod
@@ -126,7 +126,7 @@ class Store:
         prepare_home(os.path.dirname(self.folder))
         prepare_home(self.folder)
         os.chmod(self.folder, 0o700)
-        for folder in self.files, self.copies, self.claims, self.drafts, self.gone:
+        for folder in self.files, self.copies, self.reservations, self.drafts, self.gone:
             os.makedirs(folder, exist_ok=True)
 
     def locked(self) -> contextlib.AbstractContextManager[None]:

@@ -62,7 +62,7 @@ class Keeper:
         self.replaced.add(path)
 
 
-class Claim:
+class Backup:
     """The files that one try is to write, from before it starts until it has been judged."""
 
     def __init__(self, keeper: Keeper, lease: str | None, leaves_copies: bool = False) -> None:

@@ -1,6 +1,6 @@
 """Which shot needs which copy. A copy that none needs is deleted.
 
-A claim is an empty file. `SHOT.KEY` lasts until it is released. `SHOT.KEY.ANY` counts only while it is
+A reservation is an empty file. `SHOT.KEY` lasts until it is released. `SHOT.KEY.ANY` counts only while it is
 locked, so it ends with the process that made it.
 """
 
@@ -19,18 +19,18 @@ from farmd.render.frozen.written import bring_back, has_unreturned
 
 _UNRETURNED_KEPT_S = 7 * 86_400
 
-_held: dict[str, int | None] = {}  # this process's passing claims, with their locks
+_held: dict[str, int | None] = {}  # this process's passing reservations, with their locks
 
 
-def claim(store: Store, shot_id: str, key: str) -> None:
+def reserve(store: Store, shot_id: str, key: str) -> None:
     """Hold the store's lock."""
-    path = os.path.join(store.claims, f"{shot_id}.{key}.{os.urandom(4).hex()}")
+    path = os.path.join(store.reservations, f"{shot_id}.{key}.{os.urandom(4).hex()}")
     _held[path] = lock_exclusively(path)
 
 
-def _claims_of(store: Store, shot_id: str) -> list[tuple[str, str]]:
-    names = (name for name in names_in(store.claims) if name.startswith(f"{shot_id}."))
-    return [(name.split(".")[1], os.path.join(store.claims, name)) for name in names]
+def _reservations_of(store: Store, shot_id: str) -> list[tuple[str, str]]:
+    names = (name for name in names_in(store.reservations) if name.startswith(f"{shot_id}."))
+    return [(name.split(".")[1], os.path.join(store.reservations, name)) for name in names]
 
 
 def _drop(path: str) -> None:
@@ -43,10 +43,10 @@ def _drop(path: str) -> None:
 def make_lasting(shot_id: str) -> None:
     """Keep the shot's copies beyond the process that froze them. Any process may call it. Raises OSError."""
     store = Store()
-    if _claims_of(store, shot_id):
+    if _reservations_of(store, shot_id):
         with store.locked():
-            for key, path in _claims_of(store, shot_id):
-                if path != (lasting := os.path.join(store.claims, f"{shot_id}.{key}")):
+            for key, path in _reservations_of(store, shot_id):
+                if path != (lasting := os.path.join(store.reservations, f"{shot_id}.{key}")):
                     replace_file(lasting, b"")
                     _drop(path)
 
@@ -57,7 +57,7 @@ def release(shot_id: str, but: Iterable[str | None] = ()) -> None:
     kept = {os.path.basename(os.path.dirname(frozen)) for frozen in but if frozen}
     with contextlib.suppress(OSError):  # whatever is left is cleared the next time
         with store.locked():
-            for key, path in _claims_of(store, shot_id):
+            for key, path in _reservations_of(store, shot_id):
                 # Another process may have just frozen the scene anew, for a redo.
                 is_anothers = path not in _held and not path.endswith(key) and is_held(path)
                 if key not in kept and not is_anothers:
@@ -67,8 +67,8 @@ def release(shot_id: str, but: Iterable[str | None] = ()) -> None:
 
 def _needed_keys(store: Store) -> set[str]:
     needed = set()
-    for name in names_in(store.claims):
-        path, parts = os.path.join(store.claims, name), name.split(".")
+    for name in names_in(store.reservations):
+        path, parts = os.path.join(store.reservations, name), name.split(".")
         if len(parts) == 2 or is_held(path):
             needed.update(parts[1:2])
         else:
