@@ -14,6 +14,7 @@ from farmd.protocol import TryAgainError, UsageError
 from farmd.render.pictures.files import stamps
 from farmd.render.records import DamagedError, read_record
 from farmd.render.rules.entries import TookStock, Verdict
+from farmd.render.rules.ranges import name_frames
 from farmd.render.rules.state import State
 from farmd.render.rules.versions import Inputs
 from farmd.render.scene.command import FrameCommand
@@ -27,6 +28,7 @@ class Inheritance(NamedTuple):
     done: dict[int, Verdict]
     untrusted_ns: dict[int, tuple[int, ...]]  # by frame, as in `Verdict`
     note: str | None = None  # what was decided, for the user
+    warning: str | None = None
 
 
 class CommandLock:
@@ -119,6 +121,18 @@ def _resumed(runs: list[State], stock: TookStock, inputs: Inputs) -> list[Verdic
     return kept
 
 
+def _older_pictures(shot: Shot, last: State, present: list[Verdict]) -> str | None:
+    """A warning, for a shot that keeps whatever is there."""
+    there = {each.frame for each in last.done_verdicts() if any(map(os.path.exists, each.files))}
+    if not (older := sorted(there - {each.frame for each in present})):
+        return None
+    why = "--skip-existing keeps them" if shot.spec.skip_existing else "with Overwrite off they are kept"
+    return (
+        f"the scene has changed since the pictures of {name_frames(older)} were made, and {why}; "
+        "delete them to have them rendered again"
+    )
+
+
 def inherit(shot: Shot, inputs: Inputs) -> Inheritance:
     """Raises OSError, or UsageError for a record that a later release wrote."""
     spec = shot.spec
@@ -148,9 +162,13 @@ def inherit(shot: Shot, inputs: Inputs) -> Inheritance:
         return _from(shot, resuming, runs, _resumed(runs, stock, inputs), note)
     if not (last and last.done):
         return _from(shot, stock, runs, [], None)
-    if not (kept := _of_present_version(last, stock, inputs)):
+    kept = _of_present_version(last, stock, inputs)
+    is_finished = {each.frame for each in last.done_verdicts()} >= set(shot.frames)
+    if shot.keeps_existing and (is_finished or not kept):
+        return _from(shot, stock, runs, [], None)._replace(warning=_older_pictures(shot, last, kept))
+    if not kept:
         changed = "the scene file has changed" + ", or a file that it reads" * bool(spec.scene.frozen)
         return _from(shot, stock, runs, [], f"rendering afresh, since {changed}")
-    if {each.frame for each in last.done_verdicts()} >= set(shot.frames):
+    if is_finished:
         return _from(shot, stock, runs, [], "rendering afresh, since the last run of this command finished")
     return _from(shot, resuming, runs, kept, None)

@@ -191,6 +191,8 @@ class Stock:
             context.journal.add(inheritance.stock)
             if note := inheritance.note or (inheritance.done and self._resumption()):
                 context.say(note)
+            if inheritance.warning:
+                context.warn(inheritance.warning)
         self._tell_of(found.gone, found.replaced)
         if pictured := next((each for each in state.verdicts.values() if each.files), None):
             context.disks.watch(os.path.dirname(pictured.files[0]), has_pictures=state.done > 0)

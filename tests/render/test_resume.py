@@ -47,6 +47,19 @@ def test_unfinished_resumes_and_finished_or_changed_starts_afresh(studio):
     assert "s3cret" not in studio.record.read_text()
 
 
+def test_a_run_that_keeps_pictures_of_an_older_scene_names_them(studio):
+    def again():
+        return studio.paint("--frames 1-3 --skip-existing", "shot.blend").stderr
+
+    (scene := studio.folder / "shot.blend").write_text("one")
+    again()
+    assert studio.painted() == [1, 2, 3]
+    scene.write_text("two!")
+    (studio.folder / "out/f.0001.png").unlink()
+    assert "warning: the scene has changed since the pictures of frames 2-3 were made" in again()
+    assert studio.painted() == [1]
+
+
 def test_different_commands_share_neither_folder_nor_record(studio):
     for options, rule in (("--frames 1-2", "a"), ("--frames 1-2", "b"), ("--frames 1-3", "a")):
         studio.render(f"{options} --retries 0", "fail@frame=2", rule)
