@@ -83,7 +83,8 @@ def test_a_shot_that_ends_while_the_daemon_is_away_is_announced_once_it_is_back(
         night.farm.start()
         night.shots("wait", later.stdout.strip())
         night.on_page(shot, state="done", frames_done=2)
-        until(lambda: any("1 of 1 frames" in post["text"] for post in chat.accepted), "the webhook")
+        for words in ("1 of 1 frames", "2 of 2 frames"):  # each shot's own process tells the daemon
+            until(lambda words=words: any(words in post["text"] for post in chat.accepted), "the webhook")
         assert sum("2 of 2 frames done" in post["text"] for post in chat.accepted) == 1
         assert night.frames() == [1, 2, 3]
 
