@@ -65,6 +65,8 @@ def select_profile(
         return profile._replace(hidden_program="" if named else _suspect(catalog, argv, profile))
     profile = profile._replace(
         launchers=tuple(link.profile for link in links),
+        has_other_rights=any(link.has(link.rules.other_rights) for link in links),
+        clears_variables=any(link.has(link.rules.clears) for link in links),
         hidden_program=_hidden_program(catalog, argv, links[-1], named)
         or (
             "" if named or links[-1].has_shell_string else _suspect(catalog, argv[links[-1].stop :], profile)

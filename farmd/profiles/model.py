@@ -155,6 +155,7 @@ class Launcher(NamedTuple):
     set_variable: Words = ()
     adds: Words = ()
     other_paths: Words = ()
+    other_rights: Words = ()
     refuse: Words = ()
     refuse_unless: Words = ()
     refusal: str = ""
@@ -187,6 +188,8 @@ class Profile(NamedTuple):
     # No file sets these: `select_profile` fills them in for one command.
     launchers: tuple["Profile", ...] = ()  # the launchers and containers before the renderer
     isolated: bool = False  # the renderer sees other paths than farmd does
+    clears_variables: bool = False  # a launcher may keep farmd's scripts from the renderer
+    has_other_rights: bool = False  # the renderer cannot read its user's private files
     hidden_program: str = ""  # what seems to run in a shell string, an image or an unknown program
 
     @property

@@ -35,7 +35,7 @@ from farmd.text import suggestion
 _GPU_PLACEHOLDERS = ("gpus", "first_gpu", "gpu_digits", "uuids")
 _FRAME_PLACEHOLDERS = ("start", "end", "step", "count")
 _CHOICES = {"mask": MASKS, "position": POSITIONS, "relink": RELINKS}
-_NOT_KEYS = ("name", "launchers", "isolated", "hidden_program")
+_NOT_KEYS = ("name", "launchers", "isolated", "clears_variables", "has_other_rights", "hidden_program")
 _SHOT_TABLES = ("probe", "warm", "frozen", "bake")
 _MAX_ITEMS = 500
 _LONG_SCRIPTS, _MAX_SCRIPT_CHARS = ("probe.script", "bake.script"), 4 * MAX_TEXT_CHARS

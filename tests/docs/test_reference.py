@@ -115,7 +115,14 @@ def test_every_key_of_a_profile():
         model.Bake,
     )
     keys = {key for table in tables for key in table._fields}
-    filled_in_by_farmd = {"name", "launchers", "isolated", "hidden_program"}
+    filled_in_by_farmd = {
+        "name",
+        "launchers",
+        "isolated",
+        "clears_variables",
+        "has_other_rights",
+        "hidden_program",
+    }
     assert keys - filled_in_by_farmd <= {span.strip("[]") for span in spans(prose("renderers.md"))}
 
 

@@ -37,6 +37,9 @@ def freeze(spec: Spec, inputs: Sequence[str], asked_at: float, say: Say) -> Scen
     profile = profile_of(spec)
     if spec.live or not (spec.scene.files and was_asked and profile.frozen.start_args) or profile.isolated:
         return live
+    if profile.has_other_rights:
+        say("the scene is watched and not frozen, since this launcher keeps the renderer from the copy")
+        return live
     bound_bytes()
     store, routes = Store(), Routes(inputs)
     needed = {routes.files[os.path.join(spec.folder, path)] for path in spec.scene.files}

@@ -24,6 +24,7 @@ class Answer(NamedTuple):
     asked_at: float
     why_no_frames: str
     failure: SceneFault | None = None
+    warnings: Sequence[str] = ()
 
     @property
     def frames(self) -> Sequence[int]:
@@ -51,6 +52,9 @@ def ask(prepared: PreparedTask, command: FrameCommand, folder: str, frames: Sequ
     except ProbeError as error:
         if error.is_scenes_fault and command.differs_only_in_frames:
             raise UsageError(f"nothing was rendered, since {error}") from None
+        if prepared.profile.clears_variables and not error.is_scenes_fault:
+            why = "the scene cannot be asked behind a launcher that clears the variables"
+            return Answer(None, now, why, warnings=[f"{why}, so it is neither checked nor frozen"])
         why = f"the scene could not be asked for its frames and files ({error})"
         # Each frame may have a scene of its own. And a script that is the whole job may end the renderer.
         is_excused = error.is_scenes_fault or (error.has_quit and not command.starts_a_render)
@@ -85,7 +89,7 @@ def facts_of(
 ) -> SceneFacts:
     """Raises UsageError for a fault that is not accepted."""
     scene, files = answer.scene, tuple(command.existing_scenes(folder))
-    warnings = accepted(_faults(answer, command, is_live), accept)
+    warnings = [*answer.warnings, *accepted(_faults(answer, command, is_live), accept)]
     if scene is None:
         return SceneFacts(files, watched=files, warnings=tuple(warnings))
     if scene.stopped and scene.stopped is not Stop.RENDERS and command.starts_a_render:

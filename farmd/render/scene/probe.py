@@ -179,7 +179,7 @@ class Probe:
                     self._answers.put(line.removeprefix(_ANSWER))
                 else:
                     self._reader.feed(1, line)
-                    last = line.strip() if re.match(rb"\w*(Error|Exception)\b", line) else last
+                    last = line.strip() if re.match(rb"\w+Error\b|\w*Exception\b", line) else last
         self._reader.finish()
         said = f": {last.decode(errors='replace'):.300}" if last else ""
         self._answers.put(f"{self._profile.name} exited with status {process.returncode} and no answer{said}")

@@ -87,3 +87,9 @@ def test_a_variant_is_made_once_and_writes_nothing_real(project):
     frozen.release("a")
     assert sorted(os.listdir(project.scene.parent)) == ["cache", "scene.blend"]
     assert (old.read_bytes(), project.copies()) == (b"old", [])
+
+
+@pytest.mark.parametrize(("launcher", "is_frozen"), [("nice", True), ("runuser -u farm --", False)])
+def test_a_scene_is_watched_if_its_renderer_could_not_read_the_copy(project, launcher, is_frozen):
+    facts = project.freeze("a", argv=(*launcher.split(), "blender", "-b", project.scene.name))
+    assert (bool(facts.frozen), bool(facts.watched)) == (is_frozen, not is_frozen)
