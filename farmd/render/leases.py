@@ -94,6 +94,9 @@ class Leases:
         for worker, lease in self._leases.items():
             if lease.granted and lease.priority > self._context.state.priority:
                 self._finish(worker)  # or the daemon would go on treating it as more urgent than it is
+            elif lease.is_ready and any(uuid in (taken or ()) for uuid in lease.uuids):
+                # An earlier shot asks for one card at a time, so the daemon would ask a frame too late.
+                self._finish(worker)
             elif lease.is_ready and len(self._frames.tries) < _MOST_UNJUDGED:
                 self._feed(worker, lease, cards, now)
         requests = self._schedule.requests(cards, now)

@@ -1,6 +1,6 @@
-"""The order of a user's shots: each may ask only for the cards that no earlier one wants. No I/O.
+"""The order of a user's shots: each may start frames only on the cards that no earlier one wants. No I/O.
 
-That is all that the runner decides. Which request gets a card, and who gives way, is up to the daemon.
+That is all that the runner decides. Which request gets a card is up to the daemon.
 """
 
 from collections.abc import Iterable, Iterator

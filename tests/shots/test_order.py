@@ -65,6 +65,18 @@ def test_shots_run_in_order_and_an_urgent_one_takes_over_between_frames(night, h
 
 
 @pytest.mark.slow
+def test_an_urgent_shot_takes_over_every_card_when_the_running_frames_end(night):
+    night.plan(f1=["hold"], f2=["hold"])
+    first = paint(night, "--frames 1-4 --gpus 1,2 --warm --per-card 1")
+    until(lambda: len(begun(night)) == 2)
+    paint(night, "--frames 31-39 --gpus 1,2 --warm --per-card 1 --priority 5")
+    until(lambda: any("giving way" in log.read_text() for log in night.folder.rglob("cards.log")))
+    night.touch("go")
+    night.shots("wait", first)
+    assert begun(night)[2] > 30
+
+
+@pytest.mark.slow
 def test_a_warm_shot_whose_priority_is_lowered_gives_way(night):
     night.plan(f2=["hold"])
     first = paint(night, "--frames 1-4 --gpus 1 --warm --priority 10")
