@@ -1,9 +1,11 @@
 """A disk that hangs, goes away or fills up costs no frame its retries, and holds up no other shot."""
 
+import psutil
 import pytest
 
 from tests.render.studio import OUTPUT, PAINTER
 from tests.render.test_ending import played
+from tests.shots.night import with_last_argument
 from tests.support.disks import fill, hung, small_disk
 from tests.support.farm import python
 from tests.support.needs import program
@@ -34,8 +36,19 @@ def test_a_hung_share_stalls_no_other_shot_and_its_shots_give_their_cards_back(n
     local = night.submit("--frames 1-4 --gpus 3", "hold@frame=1")
     night.reaches(timed_out, frames_done=1, frames_rendering=1)
     night.reaches(cancelled, frames_rendering=1)
-    with hung(share):
+    # FUSE lets one call at a time into a folder, and those behind it cannot be killed. So the painter
+    # goes first, while the shots that would look at their disks stand still.
+    until((night.folder / "tries-2").exists)
+    [painter] = [each for each in with_last_argument(2) if night.worker in each.parents()]
+    shots = night.shot_processes()
+    for process in shots:
+        process.suspend()
+    until(lambda: all(process.status() == psutil.STATUS_STOPPED for process in shots))
+    with hung(share / "pictures"), hung(share / "project"):
         night.touch("go")
+        until(lambda: painter.status() == psutil.STATUS_DISK_SLEEP, "the painter to wait for the share")
+        for process in shots:
+            process.resume()
         night.shots("wait", local)
         assert "is cancelled" in night.shots("cancel", cancelled)
         assert str(night.folder / "out") in night.reaches(timed_out, state="paused").reason
