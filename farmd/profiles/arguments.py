@@ -94,7 +94,10 @@ class CommandLine:
         flag, _, pattern = condition.partition(" ")
         if not pattern:
             return any(self.find([flag], words))
-        return any(fits(found.values[0], pattern) for found in self.find([f"{flag} VALUE"], words))
+        values = [found.values[0] for found in self.find([f"{flag} VALUE"], words)]
+        if flag in self._profile.script_flags:  # the text of farmd's own scripts is no choice of the user's
+            values = [value for value in values if value not in self._profile.own_args]
+        return any(fits(value, pattern) for value in values)
 
     def allows(self, when: Sequence[str], unless: Sequence[str] = ()) -> bool:
         return (not when or any(map(self.meets, when))) and not any(map(self.meets, unless))

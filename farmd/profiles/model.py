@@ -196,5 +196,12 @@ class Profile(NamedTuple):
     def reads_output(self) -> bool:
         return bool(self.output.frame or self.output.progress or self.output.files or self.output.failures)
 
+    @property
+    def own_args(self) -> set[str]:
+        """Every argument that farmd may add to a command."""
+        parts = (*self.gpu, self.frames, self.frozen, self.output, self.probe, self.warm, self.bake)
+        lists = (getattr(part, name) for part in parts for name in part._fields if name.endswith("args"))
+        return {word for words in lists for word in words}
+
 
 PLAIN_CUDA = Profile("cuda", unset=UNSET)

@@ -9,7 +9,9 @@ from collections import Counter
 import pytest
 
 from farmd.protocol import UsageError
+from farmd.render.rules.spec import RunOptions, SceneFacts, Spec
 from farmd.render.scene.command import FrameCommand
+from farmd.render.scene.launch import launch_for
 from tests.support.planning import planned, profile_of
 
 SCRIPTS = {
@@ -63,7 +65,15 @@ def test_blenders_script_files_define_no_name_twice(part):
     assert set(Counter(names).values()) == {1}
 
 
-def test_blenders_own_expressions_are_not_taken_for_a_users_choice_of_device():
-    profile = profile_of("blender")
-    ours = [*profile.frames.keep_range_args, *profile.warm.keep_data_args, *profile.warm.args]
-    assert planned(["blender", "-b", "a.blend", *ours]).argv[-2:] == ["--cycles-device", "OPTIX"]
+@pytest.mark.parametrize("script", [(), ("-P", "a.py"), ("--python-expr", "print(1)")])
+@pytest.mark.parametrize("bakes", [False, True])
+@pytest.mark.parametrize("frozen", [None, "/copy"])
+def test_a_shots_own_expressions_are_not_taken_for_a_users_choice_of_device(frozen, bakes, script):
+    argv, run = ("blender", "-b", "/art/a.blend", *script), RunOptions(profile_folders=())
+    scene = SceneFacts(("/art/a.blend",), frozen=frozen, bakes=("cloth",) * bakes, has_own_range=True)
+    spec = Spec("id", "", argv, "/art", {}, "", "1", "", run=run, scene=scene, warm=True, keep_data=True)
+    launch, device = launch_for(spec, [1]), profile_of("blender").gpu[-1].start_args[-1]
+    for command in launch.command.for_chunk(range(1, 2)), launch.warm.argv:
+        final = planned(command).argv
+        assert device in final
+        assert (final[-2:] == ["--cycles-device", "OPTIX"]) == ("-P" not in script)
