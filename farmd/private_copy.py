@@ -86,7 +86,7 @@ def installed_package() -> str:
 def _stamp_now() -> str:
     """Every installer writes this file anew, since it holds the version."""
     try:
-        status = os.stat(os.path.join(_installed, "__init__.py"))
+        status = os.stat(os.path.join(_installed, "version.py"))
     except OSError:
         return ""
     return f"{status.st_ino} {status.st_mtime_ns} {status.st_size}"

@@ -80,7 +80,7 @@ def test_a_child_runs_on_its_parents_copy_and_keeps_it_until_it_ends(today, home
         assert parent.ask("os.environ.get('PYTHONPATH')") == str(os.environ.get("PYTHONPATH"))
         [first] = copies(home)
         today.upgrade()
-        (today.package / "__init__.py").touch()
+        (today.package / "version.py").touch()
         child = subprocess.Popen([*command, "a b"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         told = child.stdout.readline().strip().split("|")
     assert told == [str(first / "farmd/child.py"), str(today.package), "True", "['a b']"]

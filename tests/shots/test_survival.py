@@ -119,7 +119,7 @@ def test_after_an_upgrade_running_frames_finish_and_the_new_code_takes_over(nigh
     shot = night.submit("--frames 1-4", "hold")
     night.reaches(shot, frames_rendering=2)
     old = night.worker
-    with open(installed / "__init__.py", "a") as file:
+    with open(installed / "version.py", "a") as file:
         file.write("\n__version__ += '+next'\n")
     until(lambda: "upgraded" in (night.summary(shot).reason or ""), "the runner to notice")
     assert night.summary(shot).state == "rendering"

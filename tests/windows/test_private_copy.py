@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 ADOPTER = """
-import sys, farmd
+import sys, farmd.version
+farmd.version.__version__ = sys.argv[2]  # before private_copy reads it
 from farmd import private_copy
-farmd.__version__ = sys.argv[2]
 private_copy.adopt(sys.argv[1])
 import farmd.keys
 print(ascii(farmd.keys.__file__), flush=True)
@@ -23,7 +23,9 @@ def adopter(home, version):
 
 def test_a_copy_is_shared_and_stays_until_its_last_process_ends(tmp_path):
     def copies_after_an_upgrade():
-        adopter(home, "next")[0].communicate()
+        upgraded, other = adopter(home, "next")
+        upgraded.communicate()
+        assert other != module, "the upgrade must get a copy of its own"
         return len([path for path in (home / "copies").iterdir() if path.is_dir()])
 
     home = tmp_path / "état"
