@@ -45,7 +45,8 @@ def test_an_artist_pauses_resumes_and_cancels_her_shot_as_the_dialogs_say(farm, 
     press(row, "Pause")
     expect(dialog).to_contain_text("Running frames finish. No more start")
     press(dialog, "Pause shot")
-    expect(row).to_contain_text("Pausing")
+    expect(row).to_contain_text("Pausing")  # it shows before the shot has taken the request
+    until(lambda: farm.get("/shots")[0]["pausing"])
     (tmp_path / "1").touch()
     expect(row).to_contain_text("Paused")
     expect(row).to_contain_text("1 done (1 unchecked), 4 to go")
