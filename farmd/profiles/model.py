@@ -199,7 +199,8 @@ class Profile(NamedTuple):
     @property
     def own_args(self) -> set[str]:
         """Every argument that farmd may add to a command."""
-        parts = (*self.gpu, self.frames, self.frozen, self.output, self.probe, self.warm, self.bake)
+        parts: list[NamedTuple] = [self.frames, self.frozen, self.output, self.probe, self.warm, self.bake]
+        parts += self.gpu
         lists = (getattr(part, name) for part in parts for name in part._fields if name.endswith("args"))
         return {word for words in lists for word in words}
 
