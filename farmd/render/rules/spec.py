@@ -62,13 +62,12 @@ class SceneFacts(NamedTuple):
     content: str | None = None  # a hash of all that is frozen
     watched: Words = ()  # the files that it reads and that are not frozen
     cuts: tuple[Cut, ...] = ()  # in order; `outputs` holds before the first
+    baked_for: str | None = None  # the version of the watched files that the present bake was made from
+    saved_at: float | None = None  # when the newest of its files had been saved
 
     def outputs_at(self, frame: int) -> tuple[OutputName, ...]:
         passed = bisect_right(self.cuts, frame, key=lambda cut: cut.frame)
         return self.cuts[passed - 1].outputs if passed else self.outputs
-
-    baked_for: str | None = None  # the version of the watched files that the present bake was made from
-    saved_at: float | None = None  # when the newest of its files had been saved
 
 
 class Spec(NamedTuple):
