@@ -1,8 +1,10 @@
 """The draft that a real Blender renders before its first frame."""
 
+import os
 import subprocess
 
 import OpenImageIO as oiio
+import pytest
 
 from farmd.assets import package_path
 from farmd.profiles.scripts import script_text
@@ -24,10 +26,25 @@ render.engine, bpy.context.scene.display.render_aa = "BLENDER_WORKBENCH", "OFF"
 render.resolution_x = render.resolution_y = 32
 bpy.app.handlers.render_write.append(lambda *_: print("scenes:", len(bpy.data.scenes), flush=True))
 """
+ON_A_DESKTOP = """
+import bpy, os, sys
+os.environ["WAYLAND_DISPLAY"] = "desktop"
+render = bpy.context.scene.render
+render.engine, bpy.context.scene.display.render_aa = "BLENDER_WORKBENCH", "OFF"
+render.resolution_x = render.resolution_y = 32
+def draw(scene, *_):
+    print("drawn", scene.frame_current, "on", os.environ["WAYLAND_DISPLAY"] or "none", file=sys.stderr)
+draw.chooses_card = True
+bpy.app.handlers.render_pre.append(draw)
+"""
+
+
+def script_named(name):
+    return script_text(package_path("renderers", "blender", "scripts", f"{name}.py"))
 
 
 def test_the_draft_is_made_once_and_leaves_no_trace(each_blender, tmp_path):  # noqa: F811
-    script = script_text(package_path("renderers", "blender", "scripts", "cold_draft.py"))
+    script = script_named("cold_draft")
     command = [each_blender, "-b", "--python-expr", script + ALWAYS_DRAFT + LISTENER, "-o", tmp_path / "#"]
     said = subprocess.check_output([*command, "-f", "2", "-f", "3"], text=True)
     assert [
@@ -38,3 +55,18 @@ def test_the_draft_is_made_once_and_leaves_no_trace(each_blender, tmp_path):  # 
     ]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["2.png", "3.png"]
     assert oiio.ImageBuf(str(tmp_path / "2.png")).spec().width == 32
+
+
+@pytest.mark.parametrize("is_joining", [False, True])
+def test_a_renderer_that_joins_others_compiles_before_it_takes_a_frame(each_blender, is_joining, tmp_path):  # noqa: F811
+    warm = script_named("warm").replace('startswith("BLENDER_EEVEE")', 'startswith("BLENDER_WORKBENCH")')
+    command = [each_blender, "-b", "-o", tmp_path / "#"]
+    for script in script_named("no_desktop"), ON_A_DESKTOP + LISTENER, warm:
+        command += ["--python-expr", script]
+    env = os.environ | ({"FARMD_RENDERED_FRAME": "7"} if is_joining else {})
+    said = subprocess.check_output(command, input="9\n", env=env, stderr=subprocess.STDOUT, text=True)
+    assert [line for line in said.splitlines() if line.startswith(("drawn", "heard", "FARMD_"))] == [
+        *["drawn 7 on none"] * is_joining,
+        *("FARMD_READY", "drawn 9 on none", "heard Scene 9", "FARMD_READY"),
+    ]
+    assert [path.name for path in tmp_path.iterdir()] == ["9.png"]

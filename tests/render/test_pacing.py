@@ -99,10 +99,9 @@ class Card:
             self.work(running)
             for renderer in (renderer for renderer in running if renderer.card_s <= 0):
                 room = replace(self.room, frames_left=left)
-                self.pacing.rendered(
-                    self.mark(), self.now - renderer.start.at_s, room, renderer.start.is_first
-                )
-                renderer.start = None
+                start, renderer.start = renderer.start, None
+                is_one_starting = lineup.is_one_starting(self.renderers)
+                pacing.rendered(self.mark(), self.now - start.at_s, room, start.is_first, is_one_starting)
                 self.counts.append(self.pacing.count)
         return self
 
@@ -151,6 +150,16 @@ def test_a_slow_first_frame_does_not_make_the_new_renderers_fight(prepare_s, car
     """The first scene is the light shot with Persistent Data."""
     scene = Scene(prepare_s, card_s, first_extra_s=first_extra_s)
     assert Card(scene).render(24).gain() > gain
+
+
+def test_a_tenth_of_idle_time_is_filled():
+    assert Card(Scene(prepare_s=0.7, card_s=6, first_extra_s=0.5)).render(40).gain() > 1.05
+
+
+def test_a_renderer_is_not_judged_before_it_has_loaded():
+    card = Card(Scene(prepare_s=2, card_s=2.5, load_s=45)).render(100)
+    assert min(card.counts[1:]) > 1
+    assert card.gain() > 1.35
 
 
 def test_a_quick_frame_does_not_squeeze_in_just_before_a_new_renderers_first():

@@ -29,7 +29,8 @@ def chosen(command, **given):
     [
         (PLAIN, {}, True, None),
         ("nice blender -b a.blend -o //x_## -F PNG", {}, True, None),
-        (PLAIN, {"engine": "BLENDER_EEVEE"}, True, 1),
+        (PLAIN, {"engine": "BLENDER_EEVEE"}, True, None),
+        (PLAIN, {"engine": "BLENDER_WORKBENCH"}, True, 1),
         (PLAIN, {"engine": "octane"}, True, 1),
         (PLAIN, {"engine": None}, True, 1),
         (PLAIN, {"warm": False}, False, 1),

@@ -3,14 +3,15 @@
 import contextlib
 import math
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from farmd.host.cores import usable_cores
 from farmd.host.memory import free_bytes
-from farmd.render.card.pacing import Mark, Room
+from farmd.render.card.pacing import MOST_AUTOMATIC, Mark, Room
 from farmd.render.card.renderer import Renderer
 from farmd.render.card.watched_try import WatchedTry
 from farmd.text import format_memory
@@ -35,6 +36,14 @@ def _idle_cores() -> float:
     return sum(1 - loads[cpu] / 100 for cpu in psutil.Process().cpu_affinity() if cpu < len(loads))
 
 
+class _Stretch(NamedTuple):
+    """What the cores did from the end of one frame to that of a later one."""
+
+    seconds: float
+    spent_cpu_s: float
+    idle_cpu_s: float
+
+
 class Gauge:
     def __init__(self) -> None:
         self.ram_mib = self._vram_mib = 0.0  # the most that one renderer has used
@@ -46,7 +55,7 @@ class Gauge:
         self._sampled_s = -math.inf
         self._cpu_s: dict[int, float] = {}  # by renderer, for those that are alive
         self._spent_cpu_s, self._spent_since_s = 0.0, time.monotonic()
-        self._cores = self._free_cores = 0.0
+        self._stretches: deque[_Stretch] = deque(maxlen=2 * MOST_AUTOMATIC)
 
     def mark(self) -> Mark:
         return Mark(time.monotonic(), self._busy_s, self._measured_s)
@@ -93,15 +102,21 @@ class Gauge:
         self._cpu_s = cpu_s
         self.ram_mib = max([self.ram_mib, *(_ram_mib(each.command.pids()) for each in renderers)])
 
-    def read_cores(self, count: int, cards: int) -> None:
+    def read_cores(self) -> None:
         """Call after a frame, since a part of one says little about the cores."""
         passed_s = time.monotonic() - self._spent_since_s
-        if passed_s >= 4 * _SAMPLE_EVERY_S or not self._free_cores:
-            self._cores = self._spent_cpu_s / passed_s / count
-            # Under a CPU quota, idle cores are not ours to use.
-            free_cores = min(_idle_cores() / cards, usable_cores() / cards - self._cores * count)
-            self._free_cores = max(free_cores, _LEAST_FREE_CORES)
+        if passed_s >= 4 * _SAMPLE_EVERY_S or not self._stretches:
+            self._stretches.append(_Stretch(passed_s, self._spent_cpu_s, _idle_cores() * passed_s))
             self._spent_cpu_s, self._spent_since_s = 0, time.monotonic()
+
+    def _cores(self, count: int, cards: int) -> tuple[float, float]:
+        """For one renderer, and free. Over whole rounds, since frames that denoise together end together."""
+        recent = list(self._stretches)[-2 * count :]
+        seconds = sum(each.seconds for each in recent) or math.inf
+        spent = sum(each.spent_cpu_s for each in recent) / seconds
+        idle = sum(each.idle_cpu_s for each in recent) / seconds
+        # Under a CPU quota, idle cores are not ours to use.
+        return spent / count, max(min(idle / cards, usable_cores() / cards - spent), _LEAST_FREE_CORES)
 
     def room(self, count: int, frames_left: int, cards: int) -> Room:
         """The shot's other cards want more renderers too, so each gets its share of the machine."""
@@ -111,7 +126,6 @@ class Gauge:
             self._total_vram_mib - self._others_vram_mib - count * vram_mib,
             self.ram_mib,
             free_bytes() / _MIB / cards,
-            self._cores,
-            self._free_cores,
+            *self._cores(count, cards),
             frames_left // cards,
         )

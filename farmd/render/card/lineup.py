@@ -41,6 +41,12 @@ def surplus(renderers: Sequence[_R], wanted: int) -> list[_R]:
     return [each for each in reversed(staying) if not each.start][: max(len(staying) - wanted, 0)]
 
 
+def is_one_starting(renderers: Sequence[Paced]) -> bool:
+    """Whether a warm one has yet to end its first frame."""
+    staying = (each for each in renderers if each.is_warm and not each.is_leaving)
+    return any(each.start.is_first if each.start else not each.was_fed for each in staying)
+
+
 def has_room(pacing: Pacing, renderers: Sequence[Paced]) -> bool:
     """Those that are leaving still count, since their memory is not free yet."""
     return len(renderers) < pacing.count

@@ -16,8 +16,9 @@ MOST_AUTOMATIC = 6
 _FULL_LOAD = 0.97
 # With no load figure, starts are spread evenly. The margin keeps the spacing itself from slowing them.
 _EVEN_SHARE = 0.8
-# A renderer is added below this load. A first frame also loads kernels and textures, so it must idle more.
-_ADD_BELOW_LOAD, _ADD_BELOW_FIRST_LOAD = 0.88, 0.8
+# A renderer is added below these loads. Several leave gaps by chance, which one more would not fill. And a
+# first frame also loads kernels and textures.
+_ADD_BELOW_LONE_LOAD, _ADD_BELOW_LOAD, _ADD_BELOW_FIRST_LOAD = 0.94, 0.88, 0.8
 # Of a gap. A frame goes before one that has started only with this lead, or the two would share the card.
 _LEAST_LEAD = 0.5
 _UNUSED_LOAD = 0.02
@@ -155,7 +156,9 @@ class Pacing:
         if self.count == 1 and not running and (self._window is None or self._window[1] == self._frames):
             self._window = now, self._frames  # a lone frame is measured without any wait before it
 
-    def rendered(self, now: Mark, duration_s: float, room: Room, is_first: bool = False) -> Decision | None:
+    def rendered(
+        self, now: Mark, duration_s: float, room: Room, is_first: bool = False, is_one_starting: bool = False
+    ) -> Decision | None:
         """Note a good frame. Returns what was decided, whenever a measurement is complete."""
         self._frames += 1
         self._measure_card(now)
@@ -169,7 +172,7 @@ class Pacing:
         if not self.is_automatic or self._frames < self._settled_at:
             return None
         # A new renderer's start would count against the measurement.
-        if self._window is None or (is_first and self.count > 1):
+        if self._window is None or ((is_first or is_one_starting) and self.count > 1):
             self._window = now, self._frames
         since, frames = self._window[0], self._frames - self._window[1]
         if frames < (1 if self.count == 1 else 2 * self.count) or now.at_s - since.at_s < _LEAST_MEASURED_S:
@@ -201,7 +204,8 @@ class Pacing:
         if load is None:
             return Decision(False, "the driver gives no load figure")
         facts = f"the card was {load:.0%} busy, at a frame every {frame_s:.1f} s"
-        add_below = _ADD_BELOW_FIRST_LOAD if self._frames == 1 else _ADD_BELOW_LOAD
+        later_below = _ADD_BELOW_LONE_LOAD if self.count == 1 else _ADD_BELOW_LOAD
+        add_below = _ADD_BELOW_FIRST_LOAD if self._frames == 1 else later_below
         if not _UNUSED_LOAD < load < add_below or self._frames < self._no_adding_before:
             return Decision(False, facts)
         wanted = min(math.ceil(self.count / load), self._most) - self.count

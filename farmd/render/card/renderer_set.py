@@ -40,6 +40,7 @@ class RendererSet:
         self._warm, self._job, self._held, self._outbox, self._wake = order.warm, job, held, outbox, wake
         self._budget = RamBudget(held.grant, job.task.want.ram_gib)
         self._numbers_used = 0
+        self._rendered_frame: int | None = None  # the last good one
         self._watched = order.watched
         self._stale_loads: set[str] = set()  # the versions loaded in vain since the last frame began
         self._load_told = self.gauge.mark()
@@ -63,9 +64,13 @@ class RendererSet:
 
     def reconsider(self, watched: WatchedTry, duration_s: float) -> None:
         """Call after a good try."""
-        self.gauge.read_cores(self.pacing.count, watched.item.cards)
+        self.gauge.read_cores()
         room = self.gauge.room(self.pacing.count, watched.item.left, watched.item.cards)
-        if decision := self.pacing.rendered(self.gauge.mark(), duration_s, room, watched.is_first):
+        self._rendered_frame, is_one_starting = watched.item.frames[0], lineup.is_one_starting(self.alive)
+        decision = self.pacing.rendered(
+            self.gauge.mark(), duration_s, room, watched.is_first, is_one_starting
+        )
+        if decision:
             now = f"{_renderers(self.pacing.count)} from now on, since " if decision.changed else ""
             self._outbox.decide(now + decision.why, tell=decision.changed)
             self._outbox.decide(str(room))
@@ -101,10 +106,15 @@ class RendererSet:
             self.dismiss(renderer)
         while has_work and self._warm and self.is_warm and lineup.has_room(self.pacing, self.alive):
             try:
-                renderer = self.start(self._warm.argv, self._warm.env, None)
+                renderer = self.start(self._warm.argv, {**self._warm.env, **self._joining_env()}, None)
                 self._outbox.decide(f"renderer {renderer.number} is loading")
             except FarmdError as error:
                 self._on_failed_load(not_started(error), b"")
+
+    def _joining_env(self) -> dict[str, str]:
+        """While another keeps the shot going, a new renderer may warm up on a frame that is known to work."""
+        is_joining = self._rendered_frame is not None and any(not each.is_leaving for each in self.alive)
+        return {"FARMD_RENDERED_FRAME": str(self._rendered_frame)} if is_joining else {}
 
     def start(self, argv: Sequence[str], env: Mapping[str, str], watched: WatchedTry | None) -> Renderer:
         """Raises FarmdError. With no try, the renderer is warm."""

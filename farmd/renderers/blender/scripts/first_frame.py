@@ -1,4 +1,4 @@
-"""EEVEE prepares a frame twice if it had to compile shaders for it, and the second time loses some motion."""
+"""A draft compiles EEVEE's shaders ahead of a frame."""
 
 import contextlib
 import os
@@ -6,17 +6,23 @@ import os
 import bpy
 
 from .c_streams import flush_c_streams
+from .drawing import must_draw
 
 EVENTS = "render_", "frame_change_", "depsgraph_update_"
 seen = set()
 
 
+def has_shaders(home):
+    return home.render.engine.startswith("BLENDER_EEVEE") and must_draw(home)
+
+
 def needs_draft(home):
-    """Blender 4.2 and 5.3 keep the motion by themselves."""
+    """A frame that had to compile shaders is prepared twice, and the second time loses some motion.
+
+    Blender 4.2 and 5.3 keep the motion by themselves.
+    """
     has_motion = home.render.use_motion_blur or any(each.use_pass_vector for each in home.view_layers)
-    return (
-        has_motion and home.render.engine.startswith("BLENDER_EEVEE") and (4, 3) <= bpy.app.version < (5, 3)
-    )
+    return has_motion and has_shaders(home) and (4, 3) <= bpy.app.version < (5, 3)
 
 
 def silence(undo):
@@ -37,8 +43,8 @@ def render_draft(home, frame):
         for name in dir(bpy.app.handlers):
             if name.startswith(EVENTS):
                 listeners = getattr(bpy.app.handlers, name)
-                undo.callback(listeners.extend, listeners.copy())
-                listeners.clear()
+                undo.callback(listeners.__setitem__, slice(None), listeners.copy())
+                listeners[:] = [each for each in listeners if hasattr(each, "chooses_card")]
         # After a render, Blender works out the viewport of the scene that it shows.
         draft, empty = home.copy(), bpy.data.scenes.new("~farmd")
         for each in draft, empty:

@@ -23,6 +23,7 @@ def show_desktop(*_):
             os.environ[name] = value
 
 
+hide_desktop.chooses_card = show_desktop.chooses_card = True  # so they hear of a draft too
 for event in "render_init", "render_pre":
     getattr(bpy.app.handlers, event).append(hide_desktop)
 for event in "render_post", "render_complete", "render_cancel":

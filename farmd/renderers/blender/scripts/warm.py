@@ -1,12 +1,13 @@
 """Keeps the scene loaded, and renders each frame whose number arrives on stdin."""
 
 import contextlib
+import os
 import sys
 
 import bpy
 
 from .c_streams import flush_c_streams
-from .first_frame import draft_first
+from .first_frame import draft_first, has_shaders, render_draft
 from .frame_range import range_of, set_range
 from .loaded import scene
 
@@ -77,6 +78,11 @@ def render_from(frame):
     handlers.render_write[:] = [each for each in handlers.render_write if each is not wait]
     return wanted[0] if wanted else next_frame()
 
+
+# NVIDIA's driver gives a second process a shader cache of its own, which can take minutes to fill. No frame
+# may wait for that, or a short shot would end late.
+if "FARMD_RENDERED_FRAME" in os.environ and has_shaders(scene):
+    render_draft(scene, int(os.environ["FARMD_RENDERED_FRAME"]))
 
 own_range = range_of(scene)
 handlers.render_init.insert(0, lambda *_: set_range(scene, own_range))
