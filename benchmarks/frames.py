@@ -33,6 +33,7 @@ _ONE_SAMPLE = "import bpy; s = bpy.context.scene; s.cycles.samples = s.eevee.taa
 # The ballast is a stranger on the card, which farmd would otherwise wait for.
 _SETTINGS = "[busy]\nmemory_mib = 1000000\nload_percent = 101\n"
 _SMALL_CARD = 1.5  # it has room for one renderer and a half
+_SHADER_CACHES = 3  # the driver keeps one for each Blender that runs at the same time
 _MOST_FRAMES = 400  # the scenes have no more
 _FARMD_OPTIONS = {"farmd": [], "keep": ["--keep-data"], "one": ["--per-card=1"], "small": []}
 _LEAST_SHARE, _MOST_SLOWER = 0.85, 1.02
@@ -49,7 +50,7 @@ WAYS = {
     "small": "farmd render, room for one renderer",
 }
 # With the frames that `blender -a` renders. All of a scene's frames cost the same, so a few tell its pace.
-SCENES = {"light": 7, "heavy": 4, "studio": 5, "eevee": 7, "marbles": 4}
+SCENES = {"light": 5, "heavy": 3, "studio": 4, "eevee": 8, "marbles": 3}
 
 
 @contextlib.contextmanager
@@ -97,13 +98,13 @@ class Bench:
                 raise CannotMeasureError(f"a command exited with {status}; see {self.traces.output}")
 
     def scene(self, name: str) -> Path:
-        """Made once. A first frame then fills the driver's caches, which no way should pay for."""
+        """Made once. First frames then fill the driver's caches, which no way should pay for."""
         if not (path := self.folder / f"{name}.blend").exists():
             self.traces.note(f"making {path.name}")
             script = ["--python-exit-code", 1, "-P", _PROGRAMS / "scenes.py"]
             self._together(["blender", "-b", *script, "--", name, path, self.options.size])
-            first = ["--python-expr", _ONE_SAMPLE, "-o", self.folder / "first", "-f", 1]
-            self._together(["blender", "-b", path, *first, *self.device])
+            first = ["blender", "-b", path, "--python-expr", _ONE_SAMPLE, "-o", self.folder / "first", "-f"]
+            self._together(*([*first, frame + 1, *self.device] for frame in range(_SHADER_CACHES)))
         return path
 
     def _blender_alone(self, way: str, command: list, frames: int) -> None:
