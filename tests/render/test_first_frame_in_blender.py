@@ -1,4 +1,4 @@
-"""The draft that a real Blender renders before its first frame."""
+"""The draft that a real Blender renders before a frame that may need new shaders."""
 
 import os
 import subprocess
@@ -57,16 +57,41 @@ def test_the_draft_is_made_once_and_leaves_no_trace(each_blender, tmp_path):  # 
     assert oiio.ImageBuf(str(tmp_path / "2.png")).spec().width == 32
 
 
-@pytest.mark.parametrize("is_joining", [False, True])
-def test_a_renderer_that_joins_others_compiles_before_it_takes_a_frame(each_blender, is_joining, tmp_path):  # noqa: F811
+def warm_events(blender, folder, frames, change="", **env):
+    """Workbench stands in for an EEVEE that has the fault."""
     warm = script_named("warm").replace('startswith("BLENDER_EEVEE")', 'startswith("BLENDER_WORKBENCH")')
-    command = [each_blender, "-b", "-o", tmp_path / "#"]
-    for script in script_named("no_desktop"), ON_A_DESKTOP + LISTENER, warm:
+    warm = warm.replace("(4, 3) <= bpy.app.version < (5, 3)", "True")
+    command = [blender, "-b", "-o", folder / "#"]
+    for script in script_named("no_desktop"), ON_A_DESKTOP + LISTENER + change, warm:
         command += ["--python-expr", script]
-    env = os.environ | ({"FARMD_RENDERED_FRAME": "7"} if is_joining else {})
-    said = subprocess.check_output(command, input="9\n", env=env, stderr=subprocess.STDOUT, text=True)
-    assert [line for line in said.splitlines() if line.startswith(("drawn", "heard", "FARMD_"))] == [
-        *["drawn 7 on none"] * is_joining,
+    given = {"input": "".join(f"{frame}\n" for frame in frames), "env": os.environ | env}
+    said = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True, **given)
+    assert {path.name for path in folder.iterdir()} == {f"{frame}.png" for frame in frames}
+    return [line for line in said.splitlines() if line.startswith(("drawn", "heard", "FARMD_"))]
+
+
+@pytest.mark.parametrize("env", [{}, {"FARMD_RENDERED_FRAME": "7"}])
+def test_a_renderer_that_joins_others_compiles_before_it_takes_a_frame(each_blender, env, tmp_path):  # noqa: F811
+    assert warm_events(each_blender, tmp_path, [9], **env) == [
+        *["drawn 7 on none"] * len(env),
         *("FARMD_READY", "drawn 9 on none", "heard Scene 9", "FARMD_READY"),
     ]
-    assert [path.name for path in tmp_path.iterdir()] == ["9.png"]
+
+
+@pytest.mark.parametrize(
+    ("change", "drafts"),
+    [
+        ("cube.keyframe_insert('location')", [1]),
+        ("cube.keyframe_insert('hide_render')", [1, 5]),
+        ("cube.modifiers.new('scatter', 'NODES')", [1, 5]),
+        (
+            "bpy.context.scene.world.node_tree.nodes['Background'].inputs[1].driver_add('default_value')",
+            [1, 5],
+        ),
+        ("__name__ = 'addon'; bpy.app.handlers.frame_change_pre.append(lambda *_: None)", [1, 5]),
+    ],
+)
+def test_a_jump_gets_a_draft_if_the_frame_may_bring_a_new_material(each_blender, change, drafts, tmp_path):  # noqa: F811
+    change = f"render.use_motion_blur, cube = True, bpy.data.objects['Cube']\n{change}"
+    events = warm_events(each_blender, tmp_path, [1, 2, 5], change)
+    assert [frame for frame in (1, 2, 5) if events.count(f"drawn {frame} on none") == 2] == drafts

@@ -261,6 +261,9 @@ def test_auto_adds_renderers_to_an_idle_card_if_they_fit(studio, memory, are_add
     assert (len(studio.events("load")) > 1) == are_added == ("renderers from now on" in said)
     assert len({event["lease"] for event in studio.events("load")}) == 1
     assert are_added or "memory allowed no more" in studio.decisions()
+    first, *added = (event["rendered"] for event in studio.events("load"))
+    assert first is None
+    assert set(added) <= {str(event["frame"]) for event in studio.events("frame")}
 
 
 @pytest.mark.slow

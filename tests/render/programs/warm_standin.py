@@ -18,6 +18,7 @@ rules, hoard = sys.argv[1:], []
 def note(what, frame=None):
     os.makedirs("events", exist_ok=True)
     event = {"what": what, "frame": frame, "pid": os.getpid(), "lease": os.environ["FARMD_LEASE_ID"]}
+    event["rendered"] = os.environ.get("FARMD_RENDERED_FRAME")
     with open(f"draft-{os.getpid()}", "w") as draft:
         json.dump(event, draft)
     os.replace(draft.name, f"events/{time.time_ns()}-{os.getpid()}")

@@ -2,6 +2,6 @@
 
 import bpy
 
-from .first_frame import draft_first
+from .draft import draft_first
 
 bpy.app.handlers.render_init.insert(0, draft_first)

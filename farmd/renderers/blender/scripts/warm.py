@@ -7,9 +7,10 @@ import sys
 import bpy
 
 from .c_streams import flush_c_streams
-from .first_frame import draft_first, has_shaders, render_draft
+from .draft import draft_first, drafted, has_shaders, render_draft
 from .frame_range import range_of, set_range
 from .loaded import scene
+from .shader_changes import shaders_may_change
 
 LAST_FRAME = bpy.types.Scene.bl_rna.properties["frame_end"].hard_max
 handlers = bpy.app.handlers
@@ -71,6 +72,8 @@ def render_from(frame):
             else:
                 scene.frame_current = LAST_FRAME  # Blender's loop counts with this, so it ends
 
+    if is_drafted_anew:
+        drafted.clear()
     waits = [wait] if may_run_on() else []
     scene.frame_start, scene.frame_end, scene.frame_step = frame, LAST_FRAME if waits else frame, 1
     handlers.render_write.extend(waits)  # last, so that the user's handlers have finished with the file
@@ -84,6 +87,8 @@ def render_from(frame):
 if "FARMD_RENDERED_FRAME" in os.environ and has_shaders(scene):
     render_draft(scene, int(os.environ["FARMD_RENDERED_FRAME"]))
 
+# A frame that another Blender has led up to may bring a material that this one has not met, or has dropped.
+is_drafted_anew = shaders_may_change()
 own_range = range_of(scene)
 handlers.render_init.insert(0, lambda *_: set_range(scene, own_range))
 handlers.render_init.insert(0, draft_first)

@@ -9,7 +9,7 @@ from .c_streams import flush_c_streams
 from .drawing import must_draw
 
 EVENTS = "render_", "frame_change_", "depsgraph_update_"
-seen = set()
+drafted, frame_to_draft = set(), []
 
 
 def has_shaders(home):
@@ -62,15 +62,16 @@ def render_draft(home, frame):
             bpy.ops.render.render(scene=draft.name)
 
 
+def draft_last(rendered, *_):
+    if frame_to_draft and needs_draft(rendered):
+        render_draft(rendered, frame_to_draft.pop())
+
+
 @bpy.app.handlers.persistent
 def draft_first(home, *_):
     """For the front of `render_init`. The draft comes last, after the handlers that choose the card."""
-
-    def draft_last(rendered, *_):
-        if waiting and needs_draft(rendered):
-            render_draft(rendered, waiting.pop())
-
-    if home.name not in seen:
-        seen.add(home.name)
-        waiting = [home.frame_start]
-        bpy.app.handlers.render_init.append(draft_last)
+    if home.name not in drafted:
+        drafted.add(home.name)
+        frame_to_draft[:] = [home.frame_start]
+        if draft_last not in bpy.app.handlers.render_init:
+            bpy.app.handlers.render_init.append(draft_last)
