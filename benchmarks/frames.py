@@ -223,7 +223,7 @@ def _chosen(text: str) -> tuple[str, list[str], int | None]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.frames", description=__doc__)
     parser.add_argument("scenes", nargs="*", type=_chosen, metavar="SCENE[:WAY,...[:FRAMES]]")
-    parser.add_argument("--seconds", type=float, default=150, help="the least time for a shot (default: 150)")
+    parser.add_argument("--seconds", type=float, default=120, help="the least time for a shot (default: 120)")
     parser.add_argument("--table", action="store_true", help="only show what --folder holds")
     parser.add_argument("--size", type=float, default=1, help="of the pictures; try 0.05 with --cpu")
     parser.add_argument("--cpu", action="store_true", help="a rehearsal on the CPU, with a simulated card")
