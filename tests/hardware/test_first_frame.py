@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.timeout(600)]
 # The moving square loses its blur only if one that stands still comes first, and has the same material.
 SQUARES = """
 import bpy, sys
-if not (4, 3) <= bpy.app.version < (5, 3):
+if not (4, 3) <= bpy.app.version < (5, 2):
     sys.exit()
 bpy.ops.wm.read_factory_settings(use_empty=True)
 scene, glow = bpy.context.scene, bpy.data.materials.new("glow")
@@ -42,7 +42,7 @@ def test_a_blenders_first_frame_has_the_motion_blur_of_a_later_one(real, blender
     scene = tmp_path / "squares.blend"
     subprocess.run([blender, "-b", "--python-expr", SQUARES, "--", scene], check=True)
     if not scene.exists():
-        pytest.skip("needs a Blender from 4.3 to 5.2, since others do not have the fault")
+        pytest.skip("needs a Blender from 4.3 to 5.1, since others do not have the fault")
     command = [blender, "-b", scene, "--python-expr", LISTENER, "-o"]
     subprocess.run([*command, tmp_path / "alone#", "-e", "2", "-a"], check=True)
     for way in "warm", "cold":

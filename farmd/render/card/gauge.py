@@ -64,10 +64,9 @@ class Gauge:
         """`lease` is the daemon's last word."""
         self._busy_s = lease.get("busy_s") or self._busy_s
         self._measured_s = lease.get("measured_s") or self._measured_s
-        on_card = sum(1 for renderer in renderers if renderer.frames or renderer.current)
         used_mib = lease.get("memory_used_mib") or 0
         self._total_vram_mib = lease.get("memory_total_mib") or self._total_vram_mib
-        self._most_on_card = max(self._most_on_card, on_card)
+        self._most_on_card = max(self._most_on_card, len(renderers))  # one that loads may be there too
         self._card_peak_mib = max(self._card_peak_mib, used_mib)
         self._card_share_mib = max(self._card_share_mib, self._card_peak_mib / self._most_on_card)
         # The receipt leaves out what other programs hold. It has no figure until a renderer is on the card.

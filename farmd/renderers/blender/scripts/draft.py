@@ -7,6 +7,7 @@ import bpy
 
 from .c_streams import flush_c_streams
 from .drawing import must_draw
+from .listeners import has_frame_listener
 
 EVENTS = "render_", "frame_change_", "depsgraph_update_"
 drafted, frame_to_draft = set(), []
@@ -19,10 +20,10 @@ def has_shaders(home):
 def needs_draft(home):
     """A frame that had to compile shaders is prepared twice, and the second time loses some motion.
 
-    Blender 4.2 and 5.3 keep the motion by themselves.
+    Blender 4.2 and 5.2 keep the motion by themselves, and 5.2 crashes after a draft for a strip's scene.
     """
     has_motion = home.render.use_motion_blur or any(each.use_pass_vector for each in home.view_layers)
-    return has_motion and has_shaders(home) and (4, 3) <= bpy.app.version < (5, 3)
+    return has_motion and has_shaders(home) and (4, 3) <= bpy.app.version < (5, 2)
 
 
 def silence(undo):
@@ -64,14 +65,17 @@ def render_draft(home, frame):
 
 def draft_last(rendered, *_):
     if frame_to_draft and needs_draft(rendered):
-        render_draft(rendered, frame_to_draft.pop())
+        frame = frame_to_draft.pop()
+        if has_frame_listener():  # it may bring a material, and motion blur calls it several times anyway
+            rendered.frame_set(frame, subframe=rendered.frame_subframe)
+        render_draft(rendered, frame)
 
 
 @bpy.app.handlers.persistent
 def draft_first(home, *_):
     """For the front of `render_init`. The draft comes last, after the handlers that choose the card."""
     if home.name not in drafted:
+        frame_to_draft[:] = [home.frame_current if drafted else home.frame_start]  # a later one is a strip's
         drafted.add(home.name)
-        frame_to_draft[:] = [home.frame_start]
         if draft_last not in bpy.app.handlers.render_init:
             bpy.app.handlers.render_init.append(draft_last)
