@@ -100,6 +100,8 @@ def finish(process):
 def windows_python(folder):
     """Gives a function that runs Python with arguments, in a virtual environment that holds this checkout."""
     with Wine(folder) as wine:
+        # Each stat asks this driver twice for the disk's serial number, which is a fifth of the tests' time.
+        wine.env["WINEDLLOVERRIDES"] += ";mountmgr.sys="
         venv = wine.drive / "Program Files/farmd"
         options = ("--without-pip", "--system-site-packages", r"C:\Program Files\farmd")
         status, output = wine.run(wine.home / "python/python.exe", "-m", "venv", *options)
