@@ -3,10 +3,15 @@
 Like Blender, it acts on the arguments in order, and goes on after a mistake. The wheel's Python runs it.
 """
 
+import gc
 import os
 import sys
 
-import bpy
+gc.disable()  # the import leaves next to no garbage, and looking for it takes a sixth of each start
+import bpy  # noqa: E402
+
+gc.freeze()
+gc.enable()
 
 __name__ = "bpy_front"  # in Blender, only the command's own scripts are `__main__`
 LONG = {
