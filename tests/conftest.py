@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.farm import Farm
+from tests.support.waiting import until
 
 # A test gets its tier from its file, unless it carries one of these markers itself. See CONTRIBUTING.md.
 TIERS = {
@@ -68,7 +69,7 @@ def pytest_collection_modifyitems(items):
         tier = next(
             (name for name, patterns in TIERS.items() if any(fnmatch(file, p) for p in patterns)), None
         )
-        starts_a_daemon = {"new_farm", "studio"} & set(item.fixturenames)
+        starts_a_daemon = {"new_farm", "module_farm", "studio"} & set(item.fixturenames)
         if tier and not (tier == "fast" and starts_a_daemon):
             item.add_marker(tier)
 
@@ -109,3 +110,20 @@ def new_farm(tmp_path):
 def farm(new_farm):
     """The workstation: a monitor on GPU 0, and GPUs 1 and 2 free."""
     return new_farm()
+
+
+@pytest.fixture(scope="module")
+def module_farm(tmp_path_factory):
+    with Farm(tmp_path_factory.mktemp("home")) as farm:
+        yield farm.start()
+
+
+@pytest.fixture
+def used_farm(module_farm):
+    """The same, but one daemon serves the whole file. For tests that change no card and read no history."""
+    env = dict(module_farm.env)
+    yield module_farm
+    module_farm.env = env
+    module_farm.end_commands()
+    idle = ([], ["excluded", "free", "free"])
+    until(lambda: (module_farm.leases(), module_farm.states()) == idle, "the cards to be free")

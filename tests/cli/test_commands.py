@@ -75,8 +75,8 @@ def test_pins_by_any_name_and_who_set_them(farm):
         (["status"], {"FARMD_URL": "https://example"}, 2, "FARMD_URL must look like"),
     ],
 )
-def test_a_refusal_names_its_cause(farm, arguments, env, status, says):
-    done = farm.command(*arguments, env=env)
+def test_a_refusal_names_its_cause(used_farm, arguments, env, status, says):
+    done = used_farm.command(*arguments, env=env)
     assert (done.returncode, done.stdout, says in done.stderr) == (status, "", True), done.stderr
 
 

@@ -88,13 +88,13 @@ def podman(farm, image, tmp_path):
     subprocess.run([tmp_path / "podman", "rm", "--all", "--force", "--time", "0"], check=True)
 
 
-def test_setsid_does_not_return_before_its_command(farm):
-    assert farm.command("run", "--", program("setsid"), "sh", "-c", "exit 7").returncode == 7
+def test_setsid_does_not_return_before_its_command(used_farm):
+    assert used_farm.command("run", "--", program("setsid"), "sh", "-c", "exit 7").returncode == 7
 
 
 @pytest.mark.parametrize(("command", "cure"), [(["A=1", "true"], "put `env`"), (["ls -l"], "separate words")])
-def test_a_command_that_only_a_shell_understands_gets_its_cure(farm, command, cure):
-    result = farm.command("run", "--", *command)
+def test_a_command_that_only_a_shell_understands_gets_its_cure(used_farm, command, cure):
+    result = used_farm.command("run", "--", *command)
     assert (result.returncode, cure in result.stderr) == (127, True)
 
 
@@ -126,9 +126,9 @@ def test_a_podman_that_knows_the_cards_only_by_number_gets_the_cure(farm, podman
     assert (done.returncode > 0, "--device-name-strategy=uuid" in done.stderr) == (True, True)
 
 
-def test_the_mask_gets_into_a_real_apptainer_that_clears_the_environment(farm, image):
+def test_the_mask_gets_into_a_real_apptainer_that_clears_the_environment(used_farm, image):
     apptainer = program("apptainer")
     start = [apptainer, "--silent", "exec", "--no-privs", "--containall", "--env", "CUDA_VISIBLE_DEVICES=0"]
-    seen = variables_in(farm.command("run", "--count", 2, "--", *start, image, "octane", "a.ocs"))
-    assert seen["CUDA_VISIBLE_DEVICES"] == f"{farm.uuid(1)},{farm.uuid(2)}"
+    seen = variables_in(used_farm.command("run", "--count", 2, "--", *start, image, "octane", "a.ocs"))
+    assert seen["CUDA_VISIBLE_DEVICES"] == f"{used_farm.uuid(1)},{used_farm.uuid(2)}"
     assert seen["arguments"] == "-g 0 -g 1 a.ocs"

@@ -32,9 +32,10 @@ def test_each_frame_has_its_own_lease_and_a_log_that_ends_in_its_receipt(studio)
     assert (studio.folder / result.stderr.split("logs in ")[1].split("\n")[0]) == studio.record.parent
 
 
-def test_repeated_ranges_add_up(studio):
-    result = studio.render("--frames 3 --gpus 1 --frames -2--1, 3 --frames=1")
-    assert (result.returncode, [start["frame"] for start in studio.starts()]) == (0, ["3", "-2", "-1", "1"])
+def test_repeated_ranges_add_up(used_studio):
+    result = used_studio.render("--frames 3 --gpus 1 --frames -2--1, 3 --frames=1")
+    frames = [start["frame"] for start in used_studio.starts()]
+    assert (result.returncode, frames) == (0, ["3", "-2", "-1", "1"])
 
 
 def until_in_line(studio, count):
@@ -65,22 +66,22 @@ def test_one_request_waits_so_others_and_pins_act_between_frames(studio):
 
 
 @pytest.mark.parametrize(("option", "at_once"), [("--count 2", 1), ("--share 10", 4), ("--gpus 2", 1)])
-def test_as_many_frames_run_as_the_request_allows(studio, option, at_once):
-    render = studio.begin(f"--frames 1-6 {option}", "hold")
-    studio.started(at_once)
-    studio.waiting(1)
-    assert len(studio.farm.leases("active")) == at_once
-    studio.touch("go")
-    assert (ending(render)[0], studio.frames()) == (0, [1, 2, 3, 4, 5, 6])
+def test_as_many_frames_run_as_the_request_allows(used_studio, option, at_once):
+    render = used_studio.begin(f"--frames 1-6 {option}", "hold")
+    used_studio.started(at_once)
+    used_studio.waiting(1)
+    assert len(used_studio.farm.leases("active")) == at_once
+    used_studio.touch("go")
+    assert (ending(render)[0], used_studio.frames()) == (0, [1, 2, 3, 4, 5, 6])
 
 
-def test_chunks_follow_steps_and_gaps(studio):
+def test_chunks_follow_steps_and_gaps(used_studio):
     code = "import sys; print('got', list(range(int(sys.argv[1]), int(sys.argv[2]) + 1, int(sys.argv[3]))))"
     options = ("--frames", "1-4,10-20x5", "--chunk", "3", "--logs", "my logs", "--quiet")
-    result = studio.farm.command(
-        "render", *options, "--", *python(code, "{start}", "{end}", "{step}"), cwd=studio.folder
+    result = used_studio.farm.command(
+        "render", *options, "--", *python(code, "{start}", "{end}", "{step}"), cwd=used_studio.folder
     )
-    logs = sorted(studio.folder.glob("my logs/*.log"))
+    logs = sorted(used_studio.folder.glob("my logs/*.log"))
     assert (result.returncode, "rendered" in result.stderr) == (0, False)
     assert [json.loads(re.search("got (.*)", log.read_text())[1]) for log in logs] == [
         [4],
@@ -89,16 +90,16 @@ def test_chunks_follow_steps_and_gaps(studio):
     ]
 
 
-def test_a_single_frame_command_skips_nothing_under_chunk(studio):
-    result = studio.render("--frames 1-3 --chunk 3")
-    assert (result.returncode, studio.frames()) == (0, [1, 2, 3])
+def test_a_single_frame_command_skips_nothing_under_chunk(used_studio):
+    result = used_studio.render("--frames 1-3 --chunk 3")
+    assert (result.returncode, used_studio.frames()) == (0, [1, 2, 3])
     assert "one frame at a time" in result.stderr
 
 
-def test_the_renderer_inherits_no_pipe_or_lock(studio):
+def test_the_renderer_inherits_no_pipe_or_lock(used_studio):
     script = "ls /proc/$$/fd; readlink /proc/$$/fd/0 # {frame}"
-    studio.farm.command("render", "--frames", "1", "--", "sh", "-c", script, cwd=studio.folder)
-    assert studio.log(1).splitlines()[2:-1] == ["0", "1", "2", "/dev/null"]
+    used_studio.farm.command("render", "--frames", "1", "--", "sh", "-c", script, cwd=used_studio.folder)
+    assert used_studio.log(1).splitlines()[2:-1] == ["0", "1", "2", "/dev/null"]
 
 
 def test_inside_a_lease_frames_fan_out_over_its_cards(new_farm, tmp_path):
@@ -114,9 +115,9 @@ def test_inside_a_lease_frames_fan_out_over_its_cards(new_farm, tmp_path):
     assert "receipt" in studio.log(5).splitlines()[-1]
 
 
-def test_an_inherited_grant_is_kept_to(studio):
-    assert studio.render("--frames 1-4", "fail@frame=2", env={"CUDA_VISIBLE_DEVICES": "2"}).returncode == 1
-    assert studio.cards() == ["2"] * 5
+def test_an_inherited_grant_is_kept_to(used_studio):
+    result = used_studio.render("--frames 1-4", "fail@frame=2", env={"CUDA_VISIBLE_DEVICES": "2"})
+    assert (result.returncode, used_studio.cards()) == (1, ["2"] * 5)
 
 
 @pytest.mark.parametrize(
@@ -135,11 +136,11 @@ def test_an_inherited_grant_is_kept_to(studio):
         ("--frames", STANDIN, 2, "expected one argument"),
     ],
 )
-def test_what_cannot_work_stops_the_run_at_once(studio, options, command, status, complaint):
-    result = studio.farm.command("render", *options.split(), "--", *command, cwd=studio.folder)
-    assert (result.returncode, result.stderr.count(complaint), studio.starts()) == (status, 1, [])
+def test_what_cannot_work_stops_the_run_at_once(used_studio, options, command, status, complaint):
+    result = used_studio.farm.command("render", *options.split(), "--", *command, cwd=used_studio.folder)
+    assert (result.returncode, result.stderr.count(complaint), used_studio.starts()) == (status, 1, [])
     assert "Traceback" not in result.stderr
-    assert len(list(studio.folder.rglob("*.log"))) <= 2
+    assert len(list(used_studio.folder.rglob("*.log"))) <= 2
 
 
 def test_no_daemon_gives_69(new_farm, tmp_path):

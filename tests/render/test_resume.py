@@ -21,6 +21,11 @@ from tests.render.studio import ending
 from tests.support.waiting import until
 
 
+@pytest.fixture
+def farm(used_farm):
+    return used_farm
+
+
 def test_unfinished_resumes_and_finished_or_changed_starts_afresh(studio):
     def again(options=""):
         before = len(studio.starts())

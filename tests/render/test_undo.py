@@ -18,6 +18,11 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture
+def farm(used_farm):
+    return used_farm
+
+
 def finals(studio, *frames):
     studio.picture(0).parent.mkdir(exist_ok=True)
     for frame in frames:

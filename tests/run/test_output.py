@@ -3,12 +3,19 @@
 import random
 import subprocess
 
+import pytest
+
 from tests.support.farm import FARMD, finish, python
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
 
 AS_BLENDER = ("run", "--quiet", "--renderer", "blender", "--")
 PROGRESS = "Fra:12 Mem:10M | Scene, ViewLayer | Sample 2/8"
+
+
+@pytest.fixture
+def farm(used_farm):
+    return used_farm
 
 
 def test_bytes_pass_through_unchanged_on_both_streams(farm):

@@ -3,8 +3,7 @@ import os
 import pytest
 
 
-@pytest.fixture
-def farm(farm, monkeypatch):
+def _as_client(farm, monkeypatch):
     """This process is the farm's client."""
     for name in os.environ.keys() - farm.env.keys():
         monkeypatch.delenv(name)
@@ -12,3 +11,13 @@ def farm(farm, monkeypatch):
         monkeypatch.setenv(name, farm.env[name])
     monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:1")  # which must not be used
     return farm
+
+
+@pytest.fixture
+def farm(farm, monkeypatch):
+    return _as_client(farm, monkeypatch)
+
+
+@pytest.fixture
+def used_farm(used_farm, monkeypatch):
+    return _as_client(used_farm, monkeypatch)

@@ -24,32 +24,32 @@ def test_a_block_holds_a_card_and_gives_it_back_even_on_an_exception(farm):
     assert farm.get("/history")[0]["end_reason"] == "released"
 
 
-def test_a_job_a_frame_and_progress_reach_the_daemon(farm):
+def test_a_job_a_frame_and_progress_reach_the_daemon(used_farm):
     with farmd.lease(job="sq010", frame=1001) as lease:
-        assert [(each["job"], each["frame"]) for each in farm.leases()] == [("sq010", "1001")]
+        assert [(each["job"], each["frame"]) for each in used_farm.leases()] == [("sq010", "1001")]
         lease.report_progress(frame=1002, percent=40)
-        until(lambda: [(each["frame"], each["percent"]) for each in farm.leases()] == [("1002", 40)])
+        until(lambda: [(each["frame"], each["percent"]) for each in used_farm.leases()] == [("1002", 40)])
         with pytest.raises(farmd.UsageError, match="from 0 to 100"):
             lease.report_progress(percent=float("nan"))
 
 
-def test_the_holder_sees_that_its_card_is_wanted_for_as_long_as_it_is(farm):
+def test_the_holder_sees_that_its_card_is_wanted_for_as_long_as_it_is(used_farm):
     with farmd.lease(count=2) as lease:
-        waiter = farm.hold()
+        waiter = used_farm.hold()
         until(lambda: lease.yield_requested)
         waiter.terminate()
         until(lambda: not lease.yield_requested)
         assert not lease.ended.is_set()
 
 
-def test_two_tasks_that_enter_one_object_each_release_their_own_card(farm):
+def test_two_tasks_that_enter_one_object_each_release_their_own_card(used_farm):
     shared = farmd.lease()
 
     async def second(entered, first_has_left):
         async with shared as lease:
             entered.set()
             await first_has_left.wait()
-            assert [each["id"] for each in farm.leases("active")] == [lease.id]
+            assert [each["id"] for each in used_farm.leases("active")] == [lease.id]
 
     async def first():
         entered, has_left = asyncio.Event(), asyncio.Event()
@@ -60,7 +60,7 @@ def test_two_tasks_that_enter_one_object_each_release_their_own_card(farm):
         await other
 
     asyncio.run(first())
-    until(lambda: farm.leases() == [])
+    until(lambda: used_farm.leases() == [])
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
@@ -97,11 +97,12 @@ def test_it_renews_by_itself_where_the_daemon_cannot_see_the_process(farm, monke
         ({"url": "http://127.0.0.1:1"}, farmd.UnavailableError, "no daemon answers"),
     ],
 )
-def test_refusals_are_exceptions_that_say_why(farm, arguments, error, says):
-    farm.lease()
+def test_refusals_are_exceptions_that_say_why(used_farm, arguments, error, says):
+    grant = used_farm.lease()
     with pytest.raises(error, match=says), farmd.lease(**arguments):
         pytest.fail("it was granted")
-    assert farm.leases("waiting") == []
+    assert used_farm.leases("waiting") == []
+    used_farm.release(grant)
 
 
 def test_the_holder_hears_of_a_revocation_and_keeps_the_card_until_it_leaves(farm):
@@ -126,7 +127,7 @@ def test_a_wait_and_a_release_both_outlast_a_restart(farm):
         assert waiter.result(60) == [1, 2]
 
 
-def test_async_tasks_take_turns_and_a_cancelled_one_leaves_the_queue(farm):
+def test_async_tasks_take_turns_and_a_cancelled_one_leaves_the_queue(used_farm):
     async def task(seen, go):
         async with farmd.lease() as lease:
             seen.append(lease.gpus[0].index)
@@ -149,7 +150,7 @@ def test_async_tasks_take_turns_and_a_cancelled_one_leaves_the_queue(farm):
 
     seen = asyncio.run(main())
     assert (sorted(seen[:2]), len(seen)) == ([1, 2], 3)
-    until(lambda: farm.leases() == [])
+    until(lambda: used_farm.leases() == [])
 
 
 def test_it_stays_inside_an_outer_lease_or_another_allocators_grant(farm):

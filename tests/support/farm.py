@@ -29,6 +29,13 @@ def python(code, *arguments):
     return [sys.executable, "-c", code, *map(str, arguments)]
 
 
+def _end(process):
+    process.kill()
+    process.wait()
+    for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
+        stream.close()
+
+
 class Farm:
     """`simulate=None` uses the driver, or a stand-in for it that `env` points to."""
 
@@ -74,12 +81,14 @@ class Farm:
         self.kill()
         return self.start()
 
+    def end_commands(self):
+        while self._children:
+            _end(self._children.pop(0))
+
     def close(self):
-        for process in filter(None, (*self._children, self.daemon)):
-            process.kill()
-            process.wait()
-            for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
-                stream.close()
+        self.end_commands()
+        if self.daemon:
+            _end(self.daemon)
         self.http.close()
 
     @property
