@@ -122,7 +122,9 @@ def test_a_draft_has_what_an_addon_brings_into_its_frame(each_blender, tmp_path)
 
 
 def test_a_strips_scene_is_drafted_at_its_own_frame_where_blender_needs_it(each_blender, tmp_path):  # noqa: F811
-    events = warm_events(each_blender, tmp_path, [1, 5], IN_A_STRIP, in_every_version=False)
+    events = warm_events(
+        each_blender, tmp_path, [1, 5], IN_A_STRIP, in_every_version=False, FARMD_RENDERED_FRAME="2"
+    )
     assert events.count("drawn 15 on none") == 1 + ("heard that it needs a draft: True" in events)
 
 

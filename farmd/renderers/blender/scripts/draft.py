@@ -6,7 +6,6 @@ import os
 import bpy
 
 from .c_streams import flush_c_streams
-from .drawing import must_draw
 from .listeners import has_frame_listener
 
 EVENTS = "render_", "frame_change_", "depsgraph_update_"
@@ -14,7 +13,8 @@ drafted, frame_to_draft = set(), []
 
 
 def has_shaders(home):
-    return home.render.engine.startswith("BLENDER_EEVEE") and must_draw(home)
+    may_draw = not any(hasattr(each, "forbids_drawing") for each in bpy.app.handlers.render_init)
+    return may_draw and home.render.engine.startswith("BLENDER_EEVEE")
 
 
 def needs_draft(home):

@@ -15,5 +15,5 @@ def keep_off_other_cards(rendered, *_):
         os._exit(69)
 
 
-keep_off_other_cards.chooses_card = True  # so it hears of a draft too
+keep_off_other_cards.forbids_drawing = True  # a draft would draw too
 bpy.app.handlers.render_init.append(keep_off_other_cards)
