@@ -27,7 +27,7 @@ def test_a_renderers_memory_on_the_card(readings, each_mib, free_mib):
             "memory_used_mib": used_mib,
             "receipt": {"peak_memory_mib": own_mib},
         }
-        gauge.read_card(lease, [SimpleNamespace(frames=0, current=None)] * count)
+        gauge.read_card(lease, [SimpleNamespace(current=None)] * count)
     room = gauge.room(count, frames_left=100, cards=1)
     assert (room.vram_mib, room.free_vram_mib) == (each_mib, free_mib)
 

@@ -147,7 +147,6 @@ class LeaseLoop:
 
     def _on_frame_done(self, renderer: Renderer, watched: WatchedTry) -> None:
         renderer.command.rest()
-        renderer.frames += 1
         if not self._end_try(renderer, TaskResult(0, end_reason="released", code=Ending.EXITED)):
             self._renderers.dismiss(renderer, "its frame failed")  # a GPU fault would fail later ones too
         elif why := self._renderers.gauge.leak(renderer, watched, bool(self._job.task.want.share_gib)):

@@ -35,15 +35,19 @@ def next_up(pacing: Pacing, renderers: Sequence[_R], now_s: float) -> list[tuple
     return sorted(idle, key=lambda pair: pair[0])
 
 
+def _warm_and_staying(renderers: Sequence[_R]) -> list[_R]:
+    return [each for each in renderers if each.is_warm and not each.is_leaving]
+
+
 def surplus(renderers: Sequence[_R], wanted: int) -> list[_R]:
     """The newest warm ones beyond that number, as far as they have no frame."""
-    staying = [each for each in renderers if each.is_warm and not each.is_leaving]
+    staying = _warm_and_staying(renderers)
     return [each for each in reversed(staying) if not each.start][: max(len(staying) - wanted, 0)]
 
 
 def is_one_starting(renderers: Sequence[Paced]) -> bool:
     """Whether a warm one has yet to end its first frame."""
-    staying = (each for each in renderers if each.is_warm and not each.is_leaving)
+    staying = _warm_and_staying(renderers)
     return any(each.start.is_first if each.start else not each.was_fed for each in staying)
 
 

@@ -33,7 +33,6 @@ class Renderer:
         self.is_leaving = self.was_fed = False
         self.started_s = time.monotonic()
         self.load_s: float | None = None
-        self.frames = 0
         self.pids: list[int] = []  # as of its last frame's start
         self.passed_over = 0  # the frames that others were given since its last
         self.scene: object = None  # which version of the scene it loaded

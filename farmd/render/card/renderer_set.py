@@ -66,7 +66,8 @@ class RendererSet:
         """Call after a good try."""
         self.gauge.read_cores()
         room = self.gauge.room(self.pacing.count, watched.item.left, watched.item.cards)
-        self._rendered_frame, is_one_starting = watched.item.frames[0], lineup.is_one_starting(self.alive)
+        self._rendered_frame = watched.item.frames[0]
+        is_one_starting = lineup.is_one_starting(self.alive)
         decision = self.pacing.rendered(
             self.gauge.mark(), duration_s, room, watched.is_first, is_one_starting
         )

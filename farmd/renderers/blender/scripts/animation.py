@@ -19,3 +19,7 @@ def curves_played_by(player):
 
 def keyed_curves(block):
     return curves_played_by(getattr(block, "animation_data", None))
+
+
+def animated_curves(block):
+    return [*keyed_curves(block), *drivers_of(block)]

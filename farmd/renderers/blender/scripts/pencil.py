@@ -2,7 +2,7 @@
 
 import bpy
 
-from .animation import drivers_of, keyed_curves
+from .animation import animated_curves
 from .compositor import nodes_in
 from .modifiers import modifier_inputs
 
@@ -10,7 +10,7 @@ from .modifiers import modifier_inputs
 def may_be(part, name, value):
     if getattr(part, name) == value:
         return True
-    curves = (*keyed_curves(part.id_data), *drivers_of(part.id_data))
+    curves = animated_curves(part.id_data)
     return any(each.data_path == part.path_from_id(name) for each in curves)
 
 

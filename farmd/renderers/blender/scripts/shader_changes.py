@@ -2,7 +2,7 @@
 
 import bpy
 
-from .animation import drivers_of, keyed_curves
+from .animation import animated_curves
 from .listeners import has_frame_listener
 
 BRING_MATERIALS = "NODES", "PARTICLE_SYSTEM", "MESH_SEQUENCE_CACHE", "FLUID"
@@ -11,7 +11,7 @@ SWITCHES = "hide_", "visible_", "modifiers["
 
 def may_come_and_go(thing):
     """A curve or a text with no faces yet has no shader yet."""
-    paths = [curve.data_path for curve in (*keyed_curves(thing), *drivers_of(thing))]
+    paths = [curve.data_path for curve in animated_curves(thing)]
     return (
         any(modifier.type in BRING_MATERIALS for modifier in thing.modifiers)
         or any(switch in path for path in paths for switch in SWITCHES)

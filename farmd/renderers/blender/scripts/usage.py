@@ -5,7 +5,7 @@ import functools
 
 import bpy
 
-from .animation import drivers_of, keyed_curves
+from .animation import animated_curves, drivers_of
 from .compositor import compositor_trees, renders_strips, top_strips
 from .loaded import scene
 from .modifiers import modifier_inputs
@@ -28,7 +28,7 @@ def blocks_of(part):
 
 
 def is_animated(part, name):
-    curves = (*keyed_curves(part.id_data), *drivers_of(part.id_data))
+    curves = animated_curves(part.id_data)
     paths = [curve.data_path for curve in curves if curve.data_path.endswith(name) and not curve.mute]
     return bool(paths) and part.path_from_id(name) in paths
 

@@ -14,8 +14,8 @@ import zlib
 import bpy
 from mathutils import Color, Matrix, Vector
 
+from .animation import keyed_curves
 from .loaded import render, scene
-from .usage import keyed_curves
 
 # Most views bend sharply at 0 and 1, so those are nodes.
 VIEW_STOPS = (-10, -9, -8, -7, *(half / 2 for half in range(-12, 9)), 5, 6.5, 9)
